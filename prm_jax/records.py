@@ -1,0 +1,84 @@
+"""Problems and solutions, the records that every other package passes around."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from typing import Any, Final, Literal
+
+from prm_jax.errors import UserError
+
+NEUTRAL: Final = "neutral"
+
+# The chance that a step is right (1.0, 0.0 or between), neutral, or unlabelled.
+Label = float | Literal["neutral"] | None
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Problem:
+    """A question for a generator. `extra` passes on to its solutions."""
+
+    text: str
+    gold_answer: str | None = None
+    extra: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Solution:
+    """One path from a problem to a last step: a row of the solutions file.
+
+    Attributes:
+      label_weights: How much each label counts; 1 each if absent. Solutions that share a rated
+        step all carry its label, and exactly one of them gives it weight.
+      final_answer: None before grading, and for a solution that gives no answer.
+      step_scores: The chance that each step is right; None for a step past the length limit.
+      extra: Keys of the row that have no meaning here. They are written back unchanged.
+      origin: Where the row came from, such as `train.jsonl:12`, for messages.
+    """
+
+    problem: str
+    steps: tuple[str, ...] = ()
+    gold_answer: str | None = None
+    labels: tuple[Label, ...] | None = None
+    label_weights: tuple[float, ...] | None = None
+    final_answer: str | None = None
+    correct: bool | None = None
+    step_scores: tuple[float | None, ...] | None = None
+    score: float | None = None
+    extra: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    origin: str = dataclasses.field(default="", compare=False)
+
+    def __post_init__(self) -> None:
+        for name in ("labels", "label_weights", "step_scores"):
+            values = getattr(self, name)
+            if values is not None and len(values) != len(self.steps):
+                raise self.error(f"{len(self.steps)} steps but {len(values)} {name}")
+
+    def error(self, cause: str) -> UserError:
+        """An error that says where this solution came from."""
+        return UserError(f"{self.origin}: {cause}" if self.origin else cause)
+
+    @property
+    def weights(self) -> tuple[float, ...]:
+        """The weight of each step's label, 0 where there is no label."""
+        labels = self.labels or (None,) * len(self.steps)
+        weights = self.label_weights or (1.0,) * len(self.steps)
+        return tuple(0.0 if x is None else w for x, w in zip(labels, weights, strict=True))
+
+    @property
+    def first_error(self) -> int | None:
+        """The index of the first step labelled wrong, if there is one."""
+        return next((i for i, label in enumerate(self.labels or ()) if label == 0), None)
+
+
+def label_class(label: float | str) -> str:
+    """`positive`, `neutral` or `negative`. A probability counts as its likelier side."""
+    if isinstance(label, str):
+        return NEUTRAL
+    return "positive" if label >= 0.5 else "negative"
+
+
+def by_problem(solutions: Iterable[Solution]) -> dict[str, list[Solution]]:
+    """Solutions grouped by problem text, both in order of first appearance."""
+    groups: dict[str, list[Solution]] = {}
+    for solution in solutions:
+        groups.setdefault(solution.problem, []).append(solution)
+    return groups

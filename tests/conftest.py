@@ -1,0 +1,30 @@
+import os
+from pathlib import Path
+
+import pytest
+
+# Set before JAX starts, so that mesh tests have four devices on any machine.
+os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["JAX_NUM_CPU_DEVICES"] = "4"
+
+PUBLIC_DATA = Path(os.environ.get("PRM_JAX_DATA", Path(__file__).parents[2] / "shared" / "data"))
+
+
+@pytest.fixture
+def public_data():
+    """The folder of public data files. Tests that ask for it skip where it is absent."""
+    if not PUBLIC_DATA.is_dir():
+        pytest.skip("no public data; set PRM_JAX_DATA")
+    return PUBLIC_DATA
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command in this process and returns (exit status, stdout, stderr)."""
+    from prm_jax.cli.main import main
+
+    def run(*arguments):
+        status = main([str(argument) for argument in arguments])
+        return status, *capsys.readouterr()
+
+    return run
