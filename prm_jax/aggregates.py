@@ -1,0 +1,24 @@
+"""From the scores of a solution's steps to one score."""
+
+import math
+import statistics
+from collections.abc import Callable, Sequence
+
+from prm_jax.errors import unknown_name
+
+AGGREGATES: dict[str, Callable[[Sequence[float]], float]] = {
+    "product": math.prod,
+    "minimum": min,
+    "mean": statistics.fmean,
+    "last": lambda scores: scores[-1],
+}
+
+
+def aggregate(step_scores: Sequence[float | None], name: str) -> float:
+    """The solution's score. One that was cut short gets 0, so a good beginning cannot rank it."""
+    if name not in AGGREGATES:
+        raise unknown_name("aggregate", name, AGGREGATES)
+    scored = [score for score in step_scores if score is not None]
+    if not scored or len(scored) < len(step_scores):
+        return 0.0
+    return float(AGGREGATES[name](scored))

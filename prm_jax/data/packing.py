@@ -1,0 +1,140 @@
+"""Packs solutions into rows, with each shared prefix stored once.
+
+Solutions that begin alike form a tree, which is laid out depth first. Query `i` sees key `j` when
+`j <= i < visible_until[j]`, and a token's position is its depth, so every token gets the value it
+would have in its solution alone. Sorting sequences gives the depth-first order: each one adds what
+follows the prefix that it shares with the one before.
+"""
+
+import bisect
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from prm_jax.data.rendering import Rendered
+
+
+class Tokens(NamedTuple):
+    """The model's input. Each is [rows, length], or [length] for one row."""
+
+    ids: np.ndarray
+    positions: np.ndarray
+    visible_until: np.ndarray
+
+
+class Branch(NamedTuple):
+    """A solution's place in a row."""
+
+    solution: int  # Its index in the list that was packed.
+    shared: int  # How many tokens it has in common with the branch before it.
+
+
+Row = tuple[Branch, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class Packing:
+    """Which solutions go in which row. Arrays are built only when a row is laid out."""
+
+    rendered: Sequence[Rendered]
+    rows: Sequence[Row]
+    length: int
+
+    @property
+    def flat_tokens(self) -> int:
+        """Tokens if every solution stood alone."""
+        return sum(map(len, self.rendered))
+
+    @property
+    def packed_tokens(self) -> int:
+        """Tokens after sharing, without padding."""
+        return self.flat_tokens - sum(branch.shared for row in self.rows for branch in row)
+
+    @property
+    def fill(self) -> float:
+        """The share of the rows that is not padding."""
+        return self.packed_tokens / max(1, len(self.rows) * self.length)
+
+    def lay_out(self, row: Row) -> tuple[Tokens, list[np.ndarray]]:
+        """The row's tokens, and for each of its solutions the row index of each of its tokens."""
+        ids = np.zeros(self.length, np.int32)
+        positions = np.zeros(self.length, np.int32)
+        # Padding sees itself, since a query with no key has no softmax.
+        visible_until = np.arange(1, self.length + 1, dtype=np.int32)
+        paths: list[np.ndarray] = []
+        path, start = np.zeros(0, np.int64), 0
+        for solution, shared in row:
+            own = self.rendered[solution].ids[shared:]
+            end = start + len(own)
+            path = np.concatenate([path[:shared], np.arange(start, end)])
+            ids[start:end] = own
+            positions[start:end] = np.arange(shared, len(path))
+            visible_until[path] = end
+            paths.append(path)
+            start = end
+        return Tokens(ids, positions, visible_until), paths
+
+
+def pack(
+    rendered: Sequence[Rendered], length: int, *, share: bool = True, seed: int = 0
+) -> Packing:
+    """Packs every solution into exactly one row of `length` tokens.
+
+    Args:
+      rendered: Solutions in any order, none longer than `length`.
+      length: Tokens a row.
+      share: False stores each solution whole, for comparison.
+      seed: Orders trees of equal size, so that neighbours in a file do not end up in one row.
+    """
+    if any(len(one) > length for one in rendered):
+        raise ValueError(f"A solution is longer than a row of {length}; cut it first.")
+    groups: dict[bytes | int, list[int]] = {}
+    for index, one in enumerate(rendered):
+        groups.setdefault(one.prompt.tobytes() if share else index, []).append(index)
+    trees = [tree for group in groups.values() for tree in _trees(rendered, group, length)]
+    shuffled = [trees[i] for i in np.random.default_rng(seed).permutation(len(trees))]
+    return Packing(rendered, _best_fit(shuffled, length), length)
+
+
+class _Tree(NamedTuple):
+    size: int
+    branches: list[Branch]
+
+
+def _trees(rendered: Sequence[Rendered], group: list[int], length: int) -> Iterator[_Tree]:
+    """One problem's tree, split between solutions wherever it outgrows a row."""
+    ids = {index: rendered[index].ids for index in group}
+    size, previous = 0, np.zeros(0, np.int32)
+    branches: list[Branch] = []
+    for index in sorted(group, key=lambda index: ids[index].tobytes()):
+        shared = _common_prefix(previous, ids[index])
+        if size + len(ids[index]) - shared > length:
+            yield _Tree(size, branches)
+            size, branches, shared = 0, [], 0
+        branches.append(Branch(index, shared))
+        size += len(ids[index]) - shared
+        previous = ids[index]
+    yield _Tree(size, branches)
+
+
+def _common_prefix(a: np.ndarray, b: np.ndarray) -> int:
+    shorter = min(len(a), len(b))
+    differences = np.flatnonzero(a[:shorter] != b[:shorter])
+    return int(differences[0]) if len(differences) else shorter
+
+
+def _best_fit(trees: list[_Tree], length: int) -> list[Row]:
+    """Puts each tree, largest first, into the fullest row that has room."""
+    rows: list[list[Branch]] = []
+    rooms: list[tuple[int, int]] = []  # (free tokens, row), sorted
+    for tree in sorted(trees, key=lambda tree: -tree.size):
+        at = bisect.bisect_left(rooms, (tree.size, 0))
+        if at == len(rooms):
+            rooms.append((length, len(rows)))
+            rows.append([])
+        room, row = rooms.pop(at)
+        rows[row] += tree.branches
+        bisect.insort(rooms, (room - tree.size, row))
+    return [tuple(row) for row in rows]
