@@ -1,0 +1,7 @@
+"""Final answers: finding them, grading them and grouping them for votes."""
+
+from prm_jax.grading.extraction import extract_answer
+from prm_jax.grading.grader import VERDICTS, answer_of, grade
+from prm_jax.grading.groups import answer_groups
+
+__all__ = ["VERDICTS", "answer_groups", "answer_of", "extract_answer", "grade"]

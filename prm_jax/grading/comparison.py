@@ -1,0 +1,119 @@
+"""Compares answers through math-verify. Any call here can hang, so only workers import this."""
+
+import functools
+import re
+from typing import Any
+
+import math_verify
+import sympy
+from latex2sympy2_extended import NormalizationConfig
+
+_DIGITS = 50
+_EXACT_TOLERANCE = 1e-30
+_DECIMAL_TOLERANCE = 1e-4
+
+_CLOCK = re.compile(r"0?(\d{1,2}:[0-5]\d)(?!\d)")
+_BASE = re.compile(r"\w+_\{?(\d+)\}?")
+_DECIMAL_COMMA = re.compile(r"-?(?:0,\d+|\d+,(?:\d{1,2}|\d{4,}))")
+_MIXED_NUMBER = re.compile(r"(?<![\d.^_/])(\d+) +(\d+)/(\d+)")
+_SPACED_THOUSANDS = re.compile(r"-?\d{1,3}(?:(?: |\\,)\d{3})+(?:\.\d+)?")
+# math-verify's units include `c`, `t` and `ab`, so that it takes `2t` for `2`.
+_ENDS_IN_VARIABLE = re.compile(r"(?<![a-zA-Z\\])(?:[a-zA-Z]|ab|bc)$")
+_ONE_LETTER_UNIT = re.compile(r"[-\d.,]+ +[mgslh]")
+
+
+def equal(gold: str, answer: str) -> bool:
+    """math-verify's verdict, less the kinds of wrong answer that it is known to accept."""
+    if any(
+        _DECIMAL_COMMA.fullmatch(a) and a.replace(",", ".") == b for a, b in _both(gold, answer)
+    ):
+        return True
+    for pattern in (_CLOCK, _BASE):
+        # 4:30 is not 2:15, though the ratios are equal; and the parser drops a number's base.
+        in_gold, in_answer = pattern.fullmatch(gold), pattern.fullmatch(answer)
+        if in_gold and in_answer and in_gold[1] != in_answer[1]:
+            return False
+    parsed_gold, parsed_answer = _parse(gold), _parse(answer)
+    return math_verify.verify(
+        parsed_gold, parsed_answer, numeric_precision=_DIGITS, timeout_seconds=None
+    ) and not _numbers_differ(parsed_gold[0], parsed_answer[0])
+
+
+def magnitudes(answer: str) -> list[float]:
+    """Numbers of which equal answers share one, roughly. Empty for an answer with variables."""
+    parsed = _parse(answer)
+    numbers = _numbers(parsed[0]) if parsed else None
+    if not numbers:
+        return []
+    total = float(sum(sympy.asinh(abs(number)) for number in numbers))
+    if _is_percentage(parsed[0]):
+        return [total, float(sum(sympy.asinh(abs(100 * number)) for number in numbers))]
+    return [total]
+
+
+def _both(first: str, second: str) -> list[tuple[str, str]]:
+    return [(first, second), (second, first)]
+
+
+@functools.lru_cache(maxsize=4096)
+def _parse(answer: str) -> list[Any]:
+    """The answer as SymPy, if it parses, and then as normalised text."""
+    if _SPACED_THOUSANDS.fullmatch(answer):
+        answer = re.sub(r" |\\,", "", answer)
+    answer = _MIXED_NUMBER.sub(r"\1\\frac{\2}{\3}", answer)
+    units = not _ENDS_IN_VARIABLE.search(answer) or bool(_ONE_LETTER_UNIT.fullmatch(answer))
+    # The LaTeX grammar only: math-verify's reader of plain expressions calls Python's `eval`.
+    latex = math_verify.LatexExtractionConfig(
+        boxed_match_priority=0,
+        normalization_config=NormalizationConfig(
+            basic_latex=True, units=units, malformed_operators=True, nits=True, boxed="all"
+        ),
+    )
+    # With "any_match", an answer that does not parse would be judged by a fraction inside it.
+    return math_verify.parse(
+        f"\\boxed{{{answer}}}", [latex], extraction_mode="first_match", parsing_timeout=None
+    )
+
+
+def _numbers_differ(gold: Any, answer: Any) -> bool:
+    """math-verify's tolerances are absolute, so all very small numbers look alike to it."""
+    in_gold, in_answer = _numbers(gold), _numbers(answer)
+    if not in_gold or not in_answer or _is_percentage(gold) or _is_percentage(answer):
+        return False
+    rounded = gold.has(sympy.Float) or answer.has(sympy.Float)
+    tolerance = _DECIMAL_TOLERANCE if rounded else _EXACT_TOLERANCE
+    return not all(
+        any(abs(x - y) <= tolerance * max(abs(x), abs(y)) for y in in_answer) for x in in_gold
+    )
+
+
+def _is_percentage(parsed: Any) -> bool:
+    return bool(parsed.has(sympy.UnevaluatedExpr))
+
+
+def _numbers(parsed: Any) -> list[Any] | None:
+    """The values of a constant, or of a tuple, set, interval or matrix of them. Otherwise None."""
+    if isinstance(parsed, sympy.Eq):
+        return _numbers(parsed.rhs) if isinstance(parsed.lhs, sympy.Symbol | sympy.Tuple) else None
+    if isinstance(parsed, sympy.Interval):
+        parts = [parsed.start, parsed.end]
+    elif isinstance(parsed, sympy.MatrixBase):
+        parts = list(parsed)
+    elif isinstance(parsed, sympy.Tuple | sympy.FiniteSet):
+        parts = list(parsed.args)
+    else:
+        return _constant(parsed)
+    values = [_numbers(part) for part in parts]
+    return None if None in values else [number for part in values for number in part or ()]
+
+
+def _constant(parsed: Any) -> list[Any] | None:
+    if not isinstance(parsed, sympy.Expr) or parsed.free_symbols:
+        return None
+    try:
+        # Strict, because a zero in disguise would otherwise come out as rounding noise.
+        value = parsed.doit().evalf(_DIGITS, strict=True)
+        is_number = all(part.is_Number and part.is_finite for part in value.as_real_imag())
+    except Exception:  # SymPy raises all kinds on the odd trees that the parser can build.
+        return None
+    return [value] if is_number else None

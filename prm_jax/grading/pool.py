@@ -1,0 +1,111 @@
+"""Calls the functions of `comparison` in worker processes, and remembers the results.
+
+Workers are fresh interpreters. Forking is unsafe once JAX has started its threads, and
+`multiprocessing`'s other start methods run the user's script again.
+"""
+
+import atexit
+import contextlib
+import functools
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from prm_jax.errors import UserError
+
+CPU_SECONDS = 3.0
+
+_MOST_WORKERS = 16
+# A worker takes about as long to start as to make this many comparisons.
+_ITEMS_A_WORKER = 100
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class _Worker:
+    def __init__(self) -> None:
+        # A fixed hash seed, because SymPy's choices can follow the order of a set.
+        environment = {"PYTHONPATH": os.pathsep.join(map(str, sys.path)), "PYTHONHASHSEED": "0"}
+        with tempfile.TemporaryFile("w+") as errors:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "prm_jax.grading.worker"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=errors,
+                env=os.environ | environment,
+                text=True,
+            )
+            assert self._process.stdin and self._process.stdout
+            self._requests, self._replies = self._process.stdin, self._process.stdout
+            if "ready\n" not in iter(self._replies.readline, ""):
+                self.close()
+                errors.seek(0)
+                cause = errors.read().strip().rpartition("\n")[2]
+                raise UserError(f"The grader needs math-verify, which did not start: {cause}")
+
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
+    def ask(self, request: object) -> str:
+        """The reply, which is empty if the worker died."""
+        print(json.dumps(request), file=self._requests, flush=True)
+        return self._replies.readline()
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        self._replies.close()
+        with contextlib.suppress(BrokenPipeError):
+            self._requests.close()
+
+
+_idle: list[_Worker] = []
+os.register_at_fork(after_in_child=_idle.clear)
+
+
+@atexit.register
+def close_workers() -> None:
+    while _idle:
+        _idle.pop().close()
+
+
+@functools.lru_cache(maxsize=1 << 18)
+def call(function: str, *arguments: str, cpu_seconds: float = CPU_SECONDS) -> Any:
+    """`comparison.function(*arguments)`, or None if it runs out of time or memory."""
+    worker = _take_worker()
+    reply = ""
+    try:
+        reply = worker.ask([function, arguments, cpu_seconds])
+    finally:
+        if reply:
+            _idle.append(worker)
+        else:
+            worker.close()
+    return json.loads(reply) if reply else None
+
+
+def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """Maps a function that uses `call`, on as many workers as are worth starting."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    threads = min(cores, _MOST_WORKERS, len(items) // _ITEMS_A_WORKER)
+    if threads <= 1:
+        return [function(item) for item in items]
+    with ThreadPoolExecutor(threads) as executor:
+        return list(executor.map(function, items))
+
+
+def _take_worker() -> _Worker:
+    while True:
+        try:
+            worker = _idle.pop()
+        except IndexError:
+            return _Worker()
+        if worker.is_alive():
+            return worker
+        worker.close()
