@@ -64,10 +64,19 @@ class Rendered:
 
 
 class Renderer:
-    """The one way from text to ids, for training, scoring, sampling and export."""
+    """The one way from text to ids, for training, scoring, sampling and export.
 
-    def __init__(self, tokenizer: "PreTrainedTokenizerBase", template: Template) -> None:
+    `vocabulary` is the size of the model's embedding table, if there is a model.
+    """
+
+    def __init__(
+        self,
+        tokenizer: "PreTrainedTokenizerBase",
+        template: Template,
+        vocabulary: int | None = None,
+    ) -> None:
         self.tokenizer = tokenizer
+        self._vocabulary = vocabulary
         self.template = template
         self._start = _start_of_text(tokenizer)
         self._after_problem = self._encode_template(template.after_problem)
@@ -106,11 +115,23 @@ class Renderer:
         return np.array(self._encode_data(step) + self._delimiter, np.int32)
 
     def _encode_template(self, text: str) -> list[int]:
-        return self.tokenizer.encode(text, add_special_tokens=False)
+        return self._encode(text, split_special_tokens=False)
 
     def _encode_data(self, text: str) -> list[int]:
         # A special token's spelling inside a solution is text, not a control token.
-        return self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
+        return self._encode(text, split_special_tokens=True)
+
+    def _encode(self, text: str, split_special_tokens: bool) -> list[int]:
+        ids = self.tokenizer.encode(
+            text, add_special_tokens=False, split_special_tokens=split_special_tokens
+        )
+        if self._vocabulary is not None and max(ids, default=0) >= self._vocabulary:
+            token = self.tokenizer.convert_ids_to_tokens(max(ids))
+            raise UserError(
+                f"Token {token!r} has id {max(ids)}, beyond the model's {self._vocabulary} "
+                "embeddings. Use text or a delimiter that the model was trained with."
+            )
+        return ids
 
 
 def _start_of_text(tokenizer: "PreTrainedTokenizerBase") -> list[int]:

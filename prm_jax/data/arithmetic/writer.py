@@ -1,0 +1,53 @@
+"""A simulated writer of solutions, whose mistakes a generator learns to make."""
+
+import dataclasses
+import random
+from collections.abc import Iterable
+
+from prm_jax.data.arithmetic.task import ANSWER, Chain, left_side
+from prm_jax.errors import UserError
+from prm_jax.records import Problem, Solution
+
+
+@dataclasses.dataclass(frozen=True)
+class Mistakes:
+    """Attributes:
+    habit: The chance of leaving the tens as they were, in a step that carries or borrows:
+      `17 + 5 = 12`. It is systematic, so many samples agree on the same wrong answer. A dropped
+      carry and a dropped borrow cancel, which gives right answers by wrong steps.
+    slip: The chance, in any other step, of a result that is off by one or two.
+    """
+
+    habit: float = 0.0
+    slip: float = 0.0
+
+    def __post_init__(self) -> None:
+        if not (0 <= self.habit <= 1 and 0 <= self.slip <= 1):
+            raise UserError(f"The chances of mistakes must be from 0 to 1: {self}.")
+
+
+def write_solutions(problems: Iterable[Problem], mistakes: Mistakes, seed: int) -> list[Solution]:
+    """One solution a problem. Each mistake is carried through the later steps."""
+    rng = random.Random(seed)
+    return [_write(problem, mistakes, rng) for problem in problems]
+
+
+def _write(problem: Problem, mistakes: Mistakes, rng: random.Random) -> Solution:
+    chain = Chain.parse(problem.text)
+    total, steps, labels = chain.start, [], []
+    for change in chain.changes:
+        written = right = total + change
+        if right // 10 != total // 10 and rng.random() < mistakes.habit:
+            written = total // 10 * 10 + right % 10
+        elif rng.random() < mistakes.slip:
+            written += rng.choice([-2, -1, 1, 2])
+        steps.append(f"{left_side(total, change)}{written}")
+        labels.append(float(written == right))
+        total = written
+    return Solution(
+        problem.text,
+        (*steps, f"{ANSWER}{total}."),
+        problem.gold_answer,
+        labels=(*labels, 1.0),
+        extra=problem.extra,
+    )

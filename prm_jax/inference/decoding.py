@@ -1,0 +1,94 @@
+"""The compiled decode loop: each prompt is computed once, and its samples run on a KV cache."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from prm_jax.data.packing import Tokens
+from prm_jax.model import heads
+from prm_jax.model.decoder import Cache, Decoder, Params
+
+
+class _Progress(NamedTuple):
+    count: Array
+    hidden: Array
+    cache: Cache
+    output: Array
+    finished: Array
+
+
+@functools.partial(jax.jit, static_argnames=["decoder", "max_tokens", "temperature", "top_p"])
+def decode(
+    decoder: Decoder,
+    params: Params,
+    prompts: Array,
+    lengths: Array,
+    keys: Array,
+    end_id: int,
+    max_tokens: int,
+    temperature: float,
+    top_p: float,
+) -> Array:
+    """Samples until every row has ended, or has `max_tokens` tokens.
+
+    Args:
+      prompts: [prompts, length], padded on the right.
+      lengths: [prompts].
+      keys: [prompts, samples]: a sample's own key makes it independent of its batch.
+
+    Returns:
+      [prompts, samples, max_tokens], filled up with `end_id`.
+    """
+    hidden, cache = _prefill(decoder, params, prompts, lengths, keys.shape[1], max_tokens)
+    first_position = jnp.repeat(lengths, keys.shape[1])
+
+    def step(at: _Progress) -> _Progress:
+        step_keys = jax.vmap(jax.random.fold_in, (0, None))(keys.reshape(-1), at.count)
+        ids = choose(heads.token_logits(params, at.hidden), step_keys, temperature, top_p)
+        ids = jnp.where(at.finished, end_id, ids)
+        hidden, cache = decoder.extend(params, ids, first_position + at.count, at.cache)
+        output = at.output.at[:, at.count].set(ids)
+        return _Progress(at.count + 1, hidden, cache, output, ids == end_id)
+
+    output = jnp.full((keys.size, max_tokens), end_id, jnp.int32)
+    start = _Progress(jnp.int32(0), hidden, cache, output, jnp.zeros(keys.size, bool))
+    end = jax.lax.while_loop(lambda at: (at.count < max_tokens) & ~at.finished.all(), step, start)
+    return end.output.reshape(*keys.shape, max_tokens)
+
+
+def choose(logits: Array, keys: Array, temperature: float, top_p: float) -> Array:
+    """One token a row of [rows, vocabulary]. Temperature 0 takes the likeliest."""
+    if temperature == 0:
+        return logits.argmax(-1)
+    chances = jax.nn.softmax(logits / temperature)
+    if top_p < 1:
+        falling = -jnp.sort(-chances)
+        needed = falling.cumsum(-1) - falling < top_p
+        least = jnp.where(needed, falling, 1).min(-1, keepdims=True)
+        chances = jnp.where(chances >= least, chances, 0)
+    # Inverting the distribution takes one random number a row, where Gumbel noise takes one a logit.
+    cumulative = chances.cumsum(-1)
+    drawn = cumulative[:, -1] * (1 - jax.vmap(jax.random.uniform)(keys))
+    return ((cumulative >= drawn[:, None]) & (chances > 0)).argmax(-1)
+
+
+def _prefill(
+    decoder: Decoder, params: Params, prompts: Array, lengths: Array, samples: int, room: int
+) -> tuple[Array, Cache]:
+    """Each prompt's last hidden state and its cache, repeated for its samples."""
+    length = prompts.shape[1]
+    positions = jnp.broadcast_to(jnp.arange(length), prompts.shape)
+    hidden, layers = decoder.prefill(
+        params, Tokens(prompts, positions, jnp.full_like(positions, length))
+    )
+
+    def for_each_sample(x: Array) -> Array:
+        with_room = jnp.pad(x, [(0, 0), (0, room)] + [(0, 0)] * (x.ndim - 2))
+        return decoder.runtime.split_rows(jnp.repeat(with_room, samples, axis=0))
+
+    layers, filled = jax.tree.map(for_each_sample, (layers, positions < lengths[:, None]))
+    last = heads.gather(hidden, lengths[:, None] - 1)[:, 0]
+    return jnp.repeat(last, samples, axis=0), Cache(layers, filled, jnp.int32(length))

@@ -1,0 +1,1 @@
+"""The decoder, its heads, its place on devices, and its files."""

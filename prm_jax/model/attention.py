@@ -1,0 +1,56 @@
+"""Attention under the tree mask, and over a KV cache.
+
+Queries are [rows, length, heads, head_width]; keys and values have `kv_heads` in place of `heads`.
+"""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+_QUERY_BLOCK = 256
+_MAX_BLOCKS = 8  # Blocks are unrolled, so each one adds to the compile time.
+
+
+def tree_mask(visible_until: Array, start: int, end: int) -> Array:
+    """Which of the first `end` keys the queries from `start` to `end` see: [rows, query, key]."""
+    query = jnp.arange(start, end)[:, None]
+    return (jnp.arange(end) <= query) & (query < visible_until[:, None, :end])
+
+
+def masked_attention(q: Array, k: Array, v: Array, mask: Array) -> Array:
+    """Plain attention, with the softmax in float32. `mask` is [rows, query, key]."""
+    rows, queries, _, width = q.shape
+    grouped = q.reshape(rows, queries, k.shape[2], -1, width) * width**-0.5
+    logits = jnp.einsum("bqhgd,bkhd->bhgqk", grouped, k, preferred_element_type=jnp.float32)
+    logits = jnp.where(mask[:, None, None], logits, jnp.finfo(jnp.float32).min)
+    weights = jnp.exp(logits - jax.lax.stop_gradient(logits.max(-1, keepdims=True)))
+    # Normalising the output, not the weights, saves a pass over the largest array.
+    mixed = jnp.einsum("bhgqk,bkhd->bhgqd", weights.astype(v.dtype), v)
+    mixed = (mixed / weights.sum(-1, keepdims=True)).astype(v.dtype)
+    return mixed.transpose(0, 3, 1, 2, 4).reshape(q.shape)
+
+
+def blockwise(q: Array, k: Array, v: Array, visible_until: Array) -> Array:
+    """Takes the queries in blocks, each of which skips the keys that come after it."""
+    length = q.shape[1]
+    size = max(_QUERY_BLOCK, -(-length // _MAX_BLOCKS))
+    blocks = []
+    for start in range(0, length, size):
+        end = min(start + size, length)
+        mask = tree_mask(visible_until, start, end)
+        blocks.append(masked_attention(q[:, start:end], k[:, :end], v[:, :end], mask))
+    return jnp.concatenate(blocks, axis=1)
+
+
+def cudnn(q: Array, k: Array, v: Array, visible_until: Array) -> Array:
+    """cuDNN's fused kernel, with the tree as a dense mask."""
+    mask = tree_mask(visible_until, 0, q.shape[1])[:, None]
+    return jax.nn.dot_product_attention(q, k, v, mask=mask, implementation="cudnn")
+
+
+KERNELS: dict[str, Callable[[Array, Array, Array, Array], Array]] = {
+    "blockwise": blockwise,
+    "cudnn": cudnn,
+}

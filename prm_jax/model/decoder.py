@@ -1,0 +1,174 @@
+"""A Llama-family decoder as pure functions of a flat dict of weights.
+
+Modules carry the names that Hugging Face checkpoints use, so import and export need no table.
+"""
+
+import dataclasses
+import functools
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from flax import traverse_util
+from jax import Array
+
+from prm_jax.data.packing import Tokens
+from prm_jax.model import attention, rotary
+from prm_jax.model.architecture import Architecture
+from prm_jax.model.runtime import Runtime
+
+# Weights by path, such as `layers_0/self_attn/q_proj/kernel`. Flat, so that heads are added and
+# frozen parts are set aside with plain dict operations.
+Params = dict[str, Array]
+KeysValues = tuple[Array, Array]  # Each [rows, slots, kv_heads, head_width].
+
+
+class Cache(NamedTuple):
+    """Keys and values of the tokens so far."""
+
+    layers: tuple[KeysValues, ...]
+    filled: Array  # [rows, slots]; False for padding and for slots not yet written.
+    next_slot: Array
+
+
+class _Context(NamedTuple):
+    """What every layer needs to attend: a tree, or a cache's mask and the slot to write."""
+
+    rotation: tuple[Array, Array]
+    visible_until: Array | None = None
+    filled: Array | None = None
+    slot: Array | None = None
+
+
+class _Part(nn.Module):
+    architecture: Architecture
+    runtime: Runtime
+
+    @nn.nowrap
+    def dense(self, name: str, width: int, bias: bool = False) -> nn.Dense:
+        return nn.Dense(width, use_bias=bias, dtype=self.runtime.dtype, name=name)
+
+    @nn.nowrap
+    def rms_norm(self, name: str) -> nn.RMSNorm:
+        return nn.RMSNorm(self.architecture.norm_epsilon, dtype=self.runtime.dtype, name=name)
+
+
+class _Attention(_Part):
+    @nn.compact
+    def __call__(
+        self, x: Array, context: _Context, past: KeysValues | None
+    ) -> tuple[Array, KeysValues]:
+        shape = self.architecture
+
+        def project(name: str, heads: int) -> Array:
+            projected = self.dense(name, heads * shape.head_width, shape.qkv_bias)(x)
+            return projected.reshape(*x.shape[:2], heads, shape.head_width)
+
+        q = project("q_proj", shape.heads)
+        k, v = project("k_proj", shape.kv_heads), project("v_proj", shape.kv_heads)
+        if shape.qk_norm:
+            q, k = self.rms_norm("q_norm")(q), self.rms_norm("k_norm")(k)
+        q, k = rotary.rotate(q, context.rotation), rotary.rotate(k, context.rotation)
+        if past is None:
+            assert context.visible_until is not None
+            mixed = attention.KERNELS[self.runtime.attention](q, k, v, context.visible_until)
+        else:
+            assert context.filled is not None and context.slot is not None
+            k = jax.lax.dynamic_update_slice_in_dim(past[0], k, context.slot, axis=1)
+            v = jax.lax.dynamic_update_slice_in_dim(past[1], v, context.slot, axis=1)
+            mixed = attention.masked_attention(q, k, v, context.filled[:, None])
+        output = self.dense("o_proj", shape.width, shape.attention_bias)
+        return output(mixed.reshape(*x.shape[:2], -1)), (k, v)
+
+
+class _Mlp(_Part):
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        gate = self.dense("gate_proj", self.architecture.mlp_width)(x)
+        up = self.dense("up_proj", self.architecture.mlp_width)(x)
+        return self.dense("down_proj", self.architecture.width)(nn.silu(gate) * up)
+
+
+class _Layer(_Part):
+    @nn.compact
+    def __call__(
+        self, x: Array, context: _Context, past: KeysValues | None
+    ) -> tuple[Array, KeysValues]:
+        attend = _Attention(self.architecture, self.runtime, name="self_attn")
+        mlp = _Mlp(self.architecture, self.runtime, name="mlp")
+        mixed, keys_values = attend(self.rms_norm("input_layernorm")(x), context, past)
+        x = x + mixed
+        x = x + mlp(self.rms_norm("post_attention_layernorm")(x))
+        return self.runtime.split_rows(x), keys_values
+
+
+class _Stack(_Part):
+    @nn.compact
+    def __call__(
+        self, ids: Array, context: _Context, past: tuple[KeysValues, ...] | None = None
+    ) -> tuple[Array, tuple[KeysValues, ...]]:
+        shape = self.architecture
+        embed = nn.Embed(shape.vocabulary, shape.width, name="embed_tokens")
+        x = self.runtime.split_rows(embed(ids).astype(self.runtime.dtype))
+        layer_class = nn.remat(_Layer) if self.runtime.remat else _Layer
+        layers = []
+        for index in range(shape.layers):
+            layer = layer_class(shape, self.runtime, name=f"layers_{index}")
+            x, keys_values = layer(x, context, past and past[index])
+            layers.append(keys_values)
+        return self.rms_norm("norm")(x), tuple(layers)
+
+
+@dataclasses.dataclass(frozen=True)
+class Decoder:
+    """Hashable, so that it can be a static argument of `jax.jit`."""
+
+    architecture: Architecture
+    runtime: Runtime
+
+    def hidden(self, params: Params, tokens: Tokens) -> Array:
+        """Final hidden states of packed rows, [rows, length, width]."""
+        return self.prefill(params, tokens)[0]
+
+    def prefill(self, params: Params, tokens: Tokens) -> tuple[Array, tuple[KeysValues, ...]]:
+        """As `hidden`, with every layer's keys and values."""
+        rotation = rotary.rotation(self.architecture, jnp.asarray(tokens.positions))
+        context = _Context(rotation, visible_until=jnp.asarray(tokens.visible_until))
+        return self._apply(params, jnp.asarray(tokens.ids), context, None)
+
+    def extend(
+        self, params: Params, ids: Array, positions: Array, cache: Cache
+    ) -> tuple[Array, Cache]:
+        """One more token a row: `ids` and `positions` are [rows], and the result [rows, width]."""
+        filled = cache.filled.at[:, cache.next_slot].set(True)
+        rotation = rotary.rotation(self.architecture, positions[:, None])
+        context = _Context(rotation, filled=filled, slot=cache.next_slot)
+        hidden, layers = self._apply(params, ids[:, None], context, cache.layers)
+        return hidden[:, 0], Cache(layers, filled, cache.next_slot + 1)
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def init(self, key: Array) -> Params:
+        """Random weights of a language model."""
+        shape = self.architecture
+        stack_key, head_key = jax.random.split(key)
+        ids = jnp.zeros((self.runtime.row_shards, 8), jnp.int32)
+        context = _Context(rotary.rotation(shape, ids), visible_until=ids + 8)
+        nested = _Stack(shape, self.runtime).init(stack_key, ids, context)["params"]
+        params: Params = traverse_util.flatten_dict(nested, sep="/")
+        if not shape.tied_embeddings:
+            initializer = nn.initializers.lecun_normal()
+            params["lm_head/kernel"] = initializer(head_key, (shape.width, shape.vocabulary))
+        return params
+
+    def weight_shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shapes that `init` gives, without making any weight."""
+        abstract = jax.eval_shape(self.init, jax.random.key(0))
+        return {path: value.shape for path, value in abstract.items()}
+
+    def _apply(
+        self, params: Params, ids: Array, context: _Context, past: tuple[KeysValues, ...] | None
+    ) -> tuple[Array, tuple[KeysValues, ...]]:
+        variables = {"params": traverse_util.unflatten_dict(params, sep="/")}
+        stack = _Stack(self.architecture, self.runtime)
+        return stack.apply(variables, ids, context, past)  # type: ignore[return-value]

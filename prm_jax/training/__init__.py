@@ -1,0 +1,1 @@
+"""The one train loop, and the objectives that it trains."""

@@ -1,0 +1,68 @@
+"""Batches as a function of seed and step, so that resuming is a seek."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from prm_jax.data.packing import Packing, Row
+
+# A named tuple of arrays with a field `weight`, whose sum divides the loss.
+Batch = Any
+
+
+@dataclasses.dataclass(frozen=True)
+class Examples:
+    """Packed solutions that are ready for one objective.
+
+    Attributes:
+      arrays: One row's part of a batch. The empty row gives padding with no weight.
+      counts: What is trained on and what is left out, by name.
+    """
+
+    packing: Packing
+    arrays: Callable[[Row], Batch]
+    counts: dict[str, float]
+
+    def __len__(self) -> int:
+        return len(self.packing.rows)
+
+    def batch_at(self, step: int, size: int, seed: int) -> Batch:
+        """Epochs follow each other without a gap, each in an order of its own."""
+        places = (divmod(i, len(self)) for i in range(step * size, (step + 1) * size))
+        rows = [self.packing.rows[_order(len(self), seed, epoch)[at]] for epoch, at in places]
+        return self._stack(rows)
+
+    def each_once(self, size: int) -> Iterator[Batch]:
+        """Every row once. Only the last batch can be smaller than `size`."""
+        for start in range(0, len(self), size):
+            yield self._stack(list(self.packing.rows[start : start + size]))
+
+    def padded(self, batch: Batch, size: int) -> Batch:
+        """`batch` with empty rows added, up to `size`."""
+        missing = size - len(batch.weight)
+        if not missing:
+            return batch
+        return jax.tree.map(
+            lambda *parts: np.concatenate(parts), batch, self._stack([()] * missing)
+        )
+
+    def _stack(self, rows: list[Row]) -> Batch:
+        return jax.tree.map(lambda *parts: np.stack(parts), *map(self.arrays, rows))
+
+
+@functools.lru_cache(maxsize=4)
+def _order(rows: int, seed: int, epoch: int) -> np.ndarray:
+    return np.random.default_rng([seed, epoch]).permutation(rows)
+
+
+def packing_counts(packing: Packing) -> dict[str, float]:
+    return {
+        "solutions": len(packing.rendered),
+        "rows": len(packing.rows),
+        "flat_tokens": packing.flat_tokens,
+        "packed_tokens": packing.packed_tokens,
+    }

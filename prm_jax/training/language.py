@@ -1,0 +1,84 @@
+"""The language-model objective, which fine-tunes a generator on solutions. Prompts are masked."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+
+from prm_jax.data.packing import Row, Tokens, pack
+from prm_jax.data.rendering import Renderer
+from prm_jax.errors import UserError
+from prm_jax.model import heads
+from prm_jax.model.decoder import Decoder, Params
+from prm_jax.records import Solution
+from prm_jax.training.batches import Examples, packing_counts
+from prm_jax.training.settings import TrainSettings
+
+
+class LanguageBatch(NamedTuple):
+    """Each is [rows, length]. In a tree a token has several successors but one parent."""
+
+    tokens: Tokens
+    parent: np.ndarray  # The token whose hidden state predicts this one.
+    weight: np.ndarray  # How many solutions are trained on this token.
+
+
+@dataclasses.dataclass(frozen=True)
+class LanguageLoss:
+    """Attributes:
+    logits_at_once: The most logits a row that exist at a time, which bounds memory.
+    """
+
+    decoder: Decoder
+    logits_at_once: int = 1 << 25
+
+    def __call__(self, params: Params, batch: LanguageBatch) -> Array:
+        hidden = heads.gather(self.decoder.hidden(params, batch.tokens), batch.parent)
+
+        def loss(part: tuple[Array, Array, Array]) -> Array:
+            hidden, ids, weight = part
+            logits = heads.token_logits(params, hidden)
+            return (weight * optax.softmax_cross_entropy_with_integer_labels(logits, ids)).sum()
+
+        whole = (hidden, jnp.asarray(batch.tokens.ids), jnp.asarray(batch.weight))
+        rows, length = batch.weight.shape
+        chunks = math.ceil(length * self.decoder.architecture.vocabulary / self.logits_at_once)
+        if chunks == 1:
+            return loss(whole)
+
+        def in_chunks(x: Array) -> Array:
+            x = jnp.pad(x, [(0, 0), (0, -length % chunks)] + [(0, 0)] * (x.ndim - 2))
+            return x.reshape(rows, chunks, -1, *x.shape[2:]).swapaxes(0, 1)
+
+        return jax.lax.map(jax.checkpoint(loss), jax.tree.map(in_chunks, whole)).sum()
+
+
+def language_examples(
+    solutions: Sequence[Solution], renderer: Renderer, settings: TrainSettings, seed: int = 0
+) -> Examples:
+    """A solution that does not fit a row is left out and counted: its stump would not end."""
+    everything = map(renderer.render_with_end, solutions)
+    rendered = [one for one in everything if len(one) <= settings.max_length]
+    if not rendered:
+        raise UserError(f"None of {len(solutions)} solutions fits {settings.max_length} tokens.")
+    packing = pack(rendered, settings.max_length, share=settings.packing == "tree", seed=seed)
+
+    def arrays(row: Row) -> LanguageBatch:
+        tokens, paths = packing.lay_out(row)
+        parent = np.zeros(packing.length, np.int32)
+        weight = np.zeros(packing.length, np.float32)
+        for (index, _), path in zip(row, paths, strict=True):
+            parent[path[1:]] = path[:-1]
+            weight[path[max(1, len(rendered[index].prompt)) :]] += 1
+        return LanguageBatch(tokens, parent, weight)
+
+    counts = packing_counts(packing)
+    if len(rendered) < len(solutions):
+        counts["solutions_too_long"] = len(solutions) - len(rendered)
+    return Examples(packing, arrays, counts)

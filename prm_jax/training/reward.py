@@ -1,0 +1,124 @@
+"""The reward objective: from solutions to rows, and from rows to a supervision's loss."""
+
+import collections
+import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+
+from prm_jax.data.packing import Row, Tokens, pack
+from prm_jax.data.rendering import Rendered, Renderer
+from prm_jax.errors import UserError
+from prm_jax.model import heads
+from prm_jax.model.decoder import Decoder, Params
+from prm_jax.records import Solution, label_class
+from prm_jax.supervision import Predictions, Supervision, Targets
+from prm_jax.training.batches import Examples, packing_counts
+from prm_jax.training.settings import TrainSettings
+
+
+class RewardBatch(NamedTuple):
+    """Shapes follow a leading [rows]. Solutions share logits, and keep their own targets."""
+
+    tokens: Tokens
+    reads: np.ndarray  # [reads]: the tokens at which the head is computed, each once.
+    read_of: np.ndarray  # [solutions, places]: an index into `reads`.
+    target: np.ndarray  # [solutions, places, ...]
+    weight: np.ndarray  # [solutions, places]
+    ends_step: np.ndarray  # [solutions, places]
+
+
+@dataclasses.dataclass(frozen=True)
+class RewardLoss:
+    decoder: Decoder
+    supervision: Supervision
+
+    def __call__(self, params: Params, batch: RewardBatch) -> Array:
+        hidden = self.decoder.hidden(params, batch.tokens)
+        shared = heads.reward_logits(params, hidden, batch.reads)
+        logits = jax.vmap(lambda row, read_of: row[read_of])(shared, batch.read_of)
+        by_row = (logits, batch.target, batch.weight, batch.ends_step)
+        return self.supervision.loss(Predictions(*(x.reshape(-1, *x.shape[2:]) for x in by_row)))
+
+
+def reward_examples(
+    solutions: Sequence[Solution],
+    renderer: Renderer,
+    supervision: Supervision,
+    settings: TrainSettings,
+    seed: int = 0,
+) -> Examples:
+    """Packs solutions whatever their targets, so that all variants get the same batches."""
+    counts: dict[str, float] = collections.defaultdict(int)
+    rendered, targets = [], []
+    for solution in solutions:
+        if not solution.steps:
+            counts["solutions_without_steps"] += 1
+            continue
+        fitting = renderer.render(solution).cut(settings.max_length)
+        taught = supervision.targets(solution)
+        if len(taught.value) != len(solution.steps) or len(taught.weight) != len(solution.steps):
+            raise solution.error("the supervision must give one target and weight for each step")
+        _count_losses(counts, solution, taught, len(fitting.step_ends))
+        if fitting.step_ends:
+            rendered.append(fitting)
+            targets.append(taught)
+    if not any(t.weight[: len(r.step_ends)].any() for r, t in zip(rendered, targets, strict=True)):
+        raise UserError(
+            f"Nothing to learn from in {len(solutions)} solutions: {dict(counts)}. Process "
+            "supervision needs `labels`, and outcome supervision `correct` or `gold_answer`."
+        )
+    packing = pack(rendered, settings.max_length, share=settings.packing == "tree", seed=seed)
+    at_tokens = supervision.trains_at == "tokens"
+    places = [len(one) - len(one.prompt) if at_tokens else len(one.step_ends) for one in rendered]
+    shape = (max(map(len, packing.rows)), max(places))
+    most_reads = max(sum(places[branch.solution] for branch in row) for row in packing.rows)
+
+    def arrays(row: Row) -> RewardBatch:
+        tokens, paths = packing.lay_out(row)
+        token_at = np.zeros(shape, np.int32)
+        present = np.zeros(shape, bool)
+        target = np.zeros(shape + targets[0].value.shape[1:], np.float32)
+        weight = np.zeros(shape, np.float32)
+        ends_step = np.zeros(shape, bool)
+        for slot, ((index, _), path) in enumerate(zip(row, paths, strict=True)):
+            at, step, is_end = _places(rendered[index], at_tokens)
+            part = np.s_[slot, : len(at)]
+            token_at[part], present[part], ends_step[part] = path[at], True, is_end
+            target[part], weight[part] = targets[index].value[step], targets[index].weight[step]
+        distinct = np.unique(token_at[present])
+        reads = np.zeros(min(most_reads, packing.length), np.int32)
+        reads[: len(distinct)] = distinct
+        read_of = np.searchsorted(distinct, token_at).astype(np.int32)
+        return RewardBatch(tokens, reads, read_of, target, weight, ends_step)
+
+    return Examples(packing, arrays, packing_counts(packing) | counts)
+
+
+def _places(rendered: Rendered, at_tokens: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The positions that are trained, the step of each, and whether it is that step's end."""
+    ends = np.array(rendered.step_ends)
+    at = np.arange(len(rendered.prompt), ends[-1] + 1) if at_tokens else ends
+    step = np.searchsorted(ends, at)
+    return at, step, ends[step] == at
+
+
+def _count_losses(counts: dict[str, float], solution: Solution, taught: Targets, fit: int) -> None:
+    """Counts whatever of a solution is not trained on, given that `fit` steps fit in a row."""
+    if fit < len(solution.steps):
+        counts["solutions_cut" if fit else "solutions_too_long"] += 1
+    if not taught.weight.any():
+        counts["solutions_without_target"] += 1
+    for step, (label, weight) in enumerate(
+        zip(solution.labels or (), solution.weights, strict=False)
+    ):
+        if label is not None and weight:
+            if not taught.weight[step]:
+                counts["labels_unused_by_supervision"] += 1
+            elif step >= fit:
+                counts[f"{label_class(label)}_labels_beyond_max_length"] += 1
+            else:
+                counts["labels"] += 1

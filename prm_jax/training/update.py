@@ -1,0 +1,114 @@
+"""The compiled update: accumulation, clipping and the optimiser."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from prm_jax.model.decoder import Params
+from prm_jax.model.runtime import ROW_AXES, Runtime
+from prm_jax.training.batches import Batch
+
+# A weighted sum over a batch. It must be hashable: equal losses share one compilation.
+Loss = Callable[[Params, Batch], Array]
+
+
+class State(NamedTuple):
+    params: Params  # The trained ones only.
+    optimizer: optax.OptState
+
+
+@dataclasses.dataclass(frozen=True)
+class Updater:
+    """All that shapes the compiled step. The learning rate does not, so a search compiles once."""
+
+    loss: Loss
+    runtime: Runtime
+    optimizer: str
+    weight_decay: float
+    clip_norm: float
+    micro_batch_size: int
+
+    def micro_batches(self, rows: int) -> tuple[int, int]:
+        """How many micro-batches hold `rows`, and the rows of each over all devices."""
+        size = self.runtime.round_rows(rows)
+        if self.micro_batch_size:
+            size = min(size, self.micro_batch_size * self.runtime.row_shards)
+        return math.ceil(rows / size), size
+
+    def place(self, batch: Batch) -> Batch:
+        """[rows, ...] on the host to [micro-batches, rows, ...] on the devices."""
+        shape = self.micro_batches(len(batch.weight))
+        split = jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), batch)
+        return jax.device_put(split, self.runtime.sharding(None, ROW_AXES))
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def init(self, params: Params) -> State:
+        """Copies `params`, so that donation leaves the caller's weights alone."""
+        return self._sharded(State(jax.tree.map(jnp.copy, params), self._transform().init(params)))
+
+    @functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
+    def update(
+        self, state: State, frozen: Params, batch: Batch, learning_rate: float
+    ) -> tuple[State, dict[str, Array]]:
+        # One divisor for all micro-batches and devices: a mean of their means would be wrong.
+        total_weight = batch.weight.sum()
+        divisor = jnp.where(total_weight > 0, total_weight, 1)
+        loss_and_gradient = jax.value_and_grad(
+            lambda params, part: self.loss(params | frozen, part) / divisor
+        )
+        loss, gradient = _sum_over(functools.partial(loss_and_gradient, state.params), batch)
+        direction, optimizer = self._transform().update(gradient, state.optimizer, state.params)
+        params = jax.tree.map(lambda p, d: p + learning_rate * d, state.params, direction)
+        metrics = {"loss": loss, "gradient_norm": optax.tree.norm(gradient)}
+        return self._sharded(State(params, optimizer)), metrics
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def total_loss(self, params: Params, batch: Batch) -> Array:
+        return _sum_over(functools.partial(self.loss, params), batch)
+
+    def _transform(self) -> optax.GradientTransformation:
+        """The optimiser at rate 1. Norms and biases do not decay."""
+
+        def matrices(params: Any) -> Any:
+            return jax.tree.map(lambda value: value.ndim == 2, params)
+
+        def hidden_matrices(params: Params) -> dict[str, Any]:
+            matrix = optax.contrib.MuonDimensionNumbers()
+            return {
+                path: matrix if path.startswith("layers_") and path.endswith("/kernel") else None
+                for path in params
+            }
+
+        if self.optimizer == "muon":
+            optimizer = optax.contrib.muon(
+                1.0, weight_decay=self.weight_decay, muon_weight_dimension_numbers=hidden_matrices
+            )
+        else:
+            optimizer = optax.adamw(1.0, weight_decay=self.weight_decay, mask=matrices)
+        clip = optax.clip_by_global_norm(self.clip_norm) if self.clip_norm else optax.identity()
+        return optax.chain(clip, optimizer)
+
+    def _sharded(self, state: State) -> State:
+        def constrain(path: Any, value: Array) -> Array:
+            sharding = self.runtime.weight_sharding(jax.tree_util.keystr(path), value.shape)
+            return jax.lax.with_sharding_constraint(value, sharding)
+
+        return jax.tree.map_with_path(constrain, state)
+
+
+def _sum_over(function: Callable[[Batch], Any], micro_batches: Batch) -> Any:
+    first = jax.tree.map(lambda x: x[0], micro_batches)
+    if len(micro_batches.weight) == 1:
+        return function(first)
+    function = jax.jit(function)  # Traced once, for the shapes and for the loop.
+    zeros = optax.tree.zeros_like(jax.eval_shape(function, first))
+    return jax.lax.scan(
+        lambda total, part: (optax.tree.add(total, function(part)), None), zeros, micro_batches
+    )[0]
