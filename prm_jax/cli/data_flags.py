@@ -1,0 +1,80 @@
+"""Flags that every command which reads or writes a data file shares."""
+
+from pathlib import Path
+
+from absl import flags
+
+from prm_jax.data import containers
+from prm_jax.data.readers import LAYOUTS, ReadOptions
+from prm_jax.data.rendering import unescape
+from prm_jax.data.writing import check_destination
+from prm_jax.errors import UserError
+
+
+def define_data_flags(flag_values: flags.FlagValues) -> None:
+    """Defines the reading options. Each command defines its own `--data`."""
+    flags.DEFINE_string(
+        "format",
+        "",
+        f"The file's layout, if it is not to be detected: {', '.join(LAYOUTS)}.",
+        flag_values=flag_values,
+    )
+    flags.DEFINE_string(
+        "split",
+        "",
+        "The text between steps, for a solution that is one text. By default, blank lines if it "
+        "has any, and otherwise newlines.",
+        flag_values=flag_values,
+    )
+    flags.DEFINE_string(
+        "columns",
+        "",
+        "Our keys and the file's own names for them, as in problem=question,labels=marks.",
+        flag_values=flag_values,
+    )
+    flags.DEFINE_string(
+        "zero_means",
+        "",
+        "What a label of 0 means in a file that also has -1: wrong or neutral.",
+        flag_values=flag_values,
+    )
+    flags.DEFINE_bool(
+        "paper_filter",
+        False,
+        "Also drop PRM800K's give_up records, as the paper did.",
+        flag_values=flag_values,
+    )
+    flags.DEFINE_integer(
+        "samples_per_problem",
+        0,
+        "Add blank solutions until each problem has this many, for a file that left out the "
+        "samples which gave no answer.",
+        flag_values=flag_values,
+    )
+
+
+def read_options(flag_values: flags.FlagValues) -> ReadOptions:
+    return ReadOptions(
+        format=flag_values.format,
+        split=unescape(flag_values.split),
+        paper_filter=flag_values.paper_filter,
+        zero_means=flag_values.zero_means,
+        columns=flag_values.columns,
+        samples_per_problem=flag_values.samples_per_problem,
+    )
+
+
+def define_out_flag(flag_values: flags.FlagValues) -> None:
+    flags.DEFINE_string(
+        "out", None, "The JSON Lines file to write.", flag_values=flag_values, required=True
+    )
+
+
+def out_path(flag_values: flags.FlagValues) -> Path:
+    """`--out`, unless writing it would replace a file that `--data` names."""
+    out = Path(flag_values.out).expanduser()
+    check_destination(out)
+    sources = map(Path, containers.parts_of(flag_values.data))
+    if out.exists() and any(source.exists() and out.samefile(source) for source in sources):
+        raise UserError(f"--out={out} would overwrite the input. Choose another name.")
+    return out

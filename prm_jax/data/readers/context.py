@@ -1,0 +1,114 @@
+"""What a reader is told, and what it reports besides its solutions."""
+
+import collections
+import dataclasses
+import re
+from collections.abc import Iterable, Iterator
+
+from prm_jax.data.readers.row import Row
+from prm_jax.data.readers.values import as_label, as_rating_number
+from prm_jax.errors import UserError, unknown_name
+from prm_jax.records import NEUTRAL, Label, Solution, label_class
+
+LABEL_CLASSES = ("positive", NEUTRAL, "negative")
+_ZERO_MEANINGS = ("wrong", NEUTRAL)
+_BLANK_LINE = re.compile(r"\n\s*\n")
+
+
+@dataclasses.dataclass(frozen=True)
+class ReadOptions:
+    """How to read a file. The defaults suit every public layout.
+
+    Attributes:
+      format: The layout's name. Detected from each file's first row if empty.
+      split: What separates steps in a text. If empty: blank lines, else newlines.
+      paper_filter: Also drop PRM800K's `give_up` records, as the paper did.
+      zero_means: `wrong` or `neutral`. Needed when labels of -1 and of 0 both occur.
+      columns: Our keys and the file's, as in `problem=question,labels=review.marks`.
+      samples_per_problem: Add blank solutions until each problem has this many.
+    """
+
+    format: str = ""
+    split: str = ""
+    paper_filter: bool = False
+    zero_means: str = ""
+    columns: str = ""
+    samples_per_problem: int = 0
+
+    def __post_init__(self) -> None:
+        if self.zero_means and self.zero_means not in _ZERO_MEANINGS:
+            raise unknown_name("zero_means", self.zero_means, _ZERO_MEANINGS)
+        if self.samples_per_problem < 0:
+            raise UserError("samples_per_problem cannot be negative.")
+
+
+@dataclasses.dataclass
+class Tally:
+    """The account of a reading, complete once its stream has ended.
+
+    Attributes:
+      labels: Every rating in the file by class, skipped ones included.
+      skipped: What is in the file and not in the solutions, by reason.
+      notes: What was kept but deserves a look, by reason.
+    """
+
+    formats: list[str] = dataclasses.field(default_factory=list)
+    labels: collections.Counter[str] = dataclasses.field(
+        default_factory=lambda: collections.Counter(dict.fromkeys(LABEL_CLASSES, 0))
+    )
+    skipped: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+    notes: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+
+    @property
+    def format(self) -> str:
+        return "+".join(dict.fromkeys(self.formats))
+
+    def skip(self, reason: str, labels: Iterable[Label] = ()) -> None:
+        """Counts one thing left out, and the labels that go with it."""
+        self.skipped[reason] += 1
+        for label in labels:
+            if label is not None:
+                self.labels[label_class(label)] += 1
+                self.skipped[f"{label_class(label)} labels in {reason}"] += 1
+
+
+def weighted_classes(solution: Solution) -> Iterator[tuple[int, str]]:
+    """The step and class of each label that counts in this solution."""
+    if solution.labels:
+        for step, (label, weight) in enumerate(zip(solution.labels, solution.weights, strict=True)):
+            if weight and label is not None:
+                yield step, label_class(label)
+
+
+class Context:
+    """One reading: its options, its tally, and what earlier rows revealed about the labels."""
+
+    def __init__(self, options: ReadOptions, tally: Tally) -> None:
+        self.options = options
+        self.tally = tally
+        self._first_seen: dict[float, str] = {}
+
+    def cut(self, text: str) -> tuple[str, ...]:
+        """A text's steps, without the white space around them."""
+        text = text.replace("\r\n", "\n")
+        if self.options.split:
+            pieces = text.split(self.options.split)
+        else:
+            pieces = _BLANK_LINE.split(text.strip())
+            pieces = pieces if len(pieces) > 1 else text.split("\n")
+        return tuple(piece.strip() for piece in pieces if piece.strip())
+
+    def label(self, row: Row, value: object) -> Label:
+        """Reads a label, and refuses to guess what 0 means in a file that also has -1."""
+        number = as_rating_number(value)
+        if number == 0 and self.options.zero_means == NEUTRAL:
+            return NEUTRAL
+        if number in (0, -1) and not self.options.zero_means:
+            self._first_seen.setdefault(number, row.origin)
+            if len(self._first_seen) == 2:
+                raise row.error(
+                    f"labels of -1 (first at {self._first_seen[-1]}) and of 0 (first at "
+                    f"{self._first_seen[0]}) both occur, so 0 may be PRM800K's neutral. "
+                    "Pass --zero_means=neutral or --zero_means=wrong"
+                )
+        return as_label(value)

@@ -1,0 +1,133 @@
+"""From a source to solutions, as a stream or all at once."""
+
+import collections
+import dataclasses
+import functools
+import logging
+import reprlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from prm_jax.data import containers
+from prm_jax.data.readers.columns import NAMEABLE, parse_columns, rename
+from prm_jax.data.readers.context import Context, ReadOptions, Tally, weighted_classes
+from prm_jax.data.readers.layouts import LAYOUTS, detect
+from prm_jax.data.readers.row import Row
+from prm_jax.data.readers.solutions import check_version
+from prm_jax.errors import UserError, unknown_name
+from prm_jax.records import Problem, Solution, by_problem
+
+_log = logging.getLogger(__name__)
+_DEFAULTS = ReadOptions()
+_HEADER_NAMES = (*NAMEABLE, "question", "prompt", "input", "answer", "label")
+_ABOUT_THE_PROBLEM = ("subject", "type", "level", "unique_id", "task")
+
+
+@dataclasses.dataclass(frozen=True)
+class Dataset:
+    """A source's solutions, and the account of reading it that `Tally` describes."""
+
+    solutions: list[Solution]
+    format: str
+    skipped: collections.Counter[str]
+    labels: collections.Counter[str]
+    notes: collections.Counter[str]
+
+    @functools.cached_property
+    def problems(self) -> list[Problem]:
+        """The distinct problems, in order of first appearance."""
+        problems = []
+        for text, group in by_problem(self.solutions).items():
+            gold_answer = next((s.gold_answer for s in group if s.gold_answer is not None), None)
+            extra = group[0].extra
+            if any(solution.steps for solution in group):  # Other keys may describe a solution.
+                extra = {key: extra[key] for key in _ABOUT_THE_PROBLEM if key in extra}
+            problems.append(Problem(text, gold_answer, extra))
+        return problems
+
+
+def read(source: str | Path, options: ReadOptions = _DEFAULTS) -> Dataset:
+    """Reads a file, a glob or `tfds:NAME/SPLIT`, and logs whatever was left out."""
+    tally = Tally()
+    solutions = list(stream(source, options, tally))
+    return Dataset(solutions, tally.format, tally.skipped, tally.labels, tally.notes)
+
+
+def stream(
+    source: str | Path, options: ReadOptions = _DEFAULTS, tally: Tally | None = None
+) -> Iterator[Solution]:
+    """As `read`, holding one row at a time. `tally`, if given, receives the account."""
+    if options.format and options.format not in LAYOUTS:
+        raise unknown_name("format", options.format, LAYOUTS)
+    tally = Tally() if tally is None else tally
+    context = Context(options, tally)
+    parts = containers.parts_of(source)
+    solutions = (solution for part in parts for solution in _read_part(part, context))
+    for solution in _fill_slots(solutions, context) if options.samples_per_problem else solutions:
+        tally.labels.update(name for _, name in weighted_classes(solution))
+        yield solution
+    if not tally.formats:
+        raise UserError(f"{source} has no rows.")
+    for reason, count in tally.skipped.items():
+        _log.warning("%s: skipped %s: %d", source, reason, count)
+    for reason, count in tally.notes.items():
+        _log.info("%s: %s: %d", source, reason, count)
+
+
+def _read_part(part: str, context: Context) -> Iterator[Solution]:
+    columns = parse_columns(context.options.columns)
+    unseen = dict(columns)
+    layout = ""
+    for line, values in containers.rows_of(part, (*_HEADER_NAMES, *columns.values())):
+        if not isinstance(values, dict):
+            raise UserError(f"{part}:{line}: a row must be an object, not {reprlib.repr(values)}")
+        row = Row(values, f"{part}:{line}")
+        check_version(row)
+        for key in rename(row, columns):
+            unseen.pop(key, None)
+        if not layout:
+            if "problem" in unseen:
+                raise row.error(f"no column {columns['problem']!r} among {row.names()}")
+            layout = context.options.format or detect(row)
+            context.tally.formats.append(layout)
+        elif layout == "solutions" and not context.options.format:
+            _refuse_other_layout(row)
+        yield from LAYOUTS[layout].read(row, context)
+    if layout and unseen:
+        raise UserError(f"{part}: no row has the column {', '.join(map(repr, unseen.values()))}.")
+    if not layout:
+        context.tally.skip("empty files")
+
+
+def _refuse_other_layout(row: Row) -> None:
+    """Ours asks so little that it would take a pool's row for a bare problem."""
+    if "problem" in row and (other := detect(row)) not in ("solutions", "math"):
+        raise row.error(
+            f"this row has the {other} layout, unlike the first. Keep one layout to a file, "
+            "or pass --format"
+        )
+
+
+def _fill_slots(solutions: Iterator[Solution], context: Context) -> Iterator[Solution]:
+    """Restores samples that a file left out. They are wrong, and use up a slot in best-of-N."""
+    wanted = context.options.samples_per_problem
+    counts: collections.Counter[str] = collections.Counter()
+    blanks: dict[str, Solution] = {}
+    for solution in solutions:
+        counts[solution.problem] += 1
+        if counts[solution.problem] > wanted:
+            raise solution.error(f"this problem has more than samples_per_problem={wanted}")
+        if solution.problem not in blanks:
+            blanks[solution.problem] = Solution(
+                solution.problem,
+                gold_answer=solution.gold_answer,
+                correct=False,
+                step_scores=None if solution.step_scores is None else (),
+                score=None if solution.score is None else 0.0,
+                origin=solution.origin,
+            )
+        yield solution
+    for problem, blank in blanks.items():
+        for _ in range(wanted - counts[problem]):
+            context.tally.notes["blank solutions added"] += 1
+            yield blank

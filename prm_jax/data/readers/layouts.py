@@ -1,0 +1,49 @@
+"""The table of layouts, and the choice among them."""
+
+from types import ModuleType
+
+from prm_jax.data.readers import (
+    gsm8k,
+    gsm8k_solutions,
+    hendrycks_math,
+    math_shepherd,
+    openai_scored,
+    pool,
+    prm800k,
+    processbench,
+    solutions,
+    trl,
+)
+from prm_jax.data.readers.row import Row
+
+# The first that matches wins, and ours asks only for a `problem`.
+LAYOUTS: dict[str, ModuleType] = {
+    "prm800k": prm800k,
+    "openai_scored": openai_scored,
+    "trl": trl,
+    "pool": pool,
+    "processbench": processbench,
+    "math_shepherd": math_shepherd,
+    "gsm8k_solutions": gsm8k_solutions,
+    "gsm8k": gsm8k,
+    "math": hendrycks_math,
+    "solutions": solutions,
+}
+
+
+def detect(row: Row) -> str:
+    """The name of the row's layout."""
+    if "format_version" in row:
+        return "solutions"
+    for name, layout in LAYOUTS.items():
+        if layout.matches(row):
+            return name
+    if "prompt" in row and "completions" in row:
+        raise row.error(
+            "`completions` without `labels` could be steps or whole solutions. "
+            "Pass --format=trl for steps, or --format=pool for solutions"
+        )
+    raise row.error(
+        f"no known layout has the keys {', '.join(map(str, row.names())) or '(none)'}. "
+        "Name the columns, as in --columns=problem=NAME,steps=NAME,labels=NAME"
+    )

@@ -1,0 +1,153 @@
+"""Raw PRM800K, both phases. A record is a tree: a path, with rated alternatives along it.
+
+The path becomes one solution, and so does each rated alternative with the steps before it. All
+carry the labels of their steps, and each rating has weight in exactly one of them.
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from prm_jax.data.readers import values
+from prm_jax.data.readers.context import Context, Tally
+from prm_jax.data.readers.row import Row
+from prm_jax.data.readers.solutions import problem_of
+from prm_jax.records import NEUTRAL, Label, Solution
+
+_LABELS: dict[int, Label] = {1: 1.0, 0: NEUTRAL, -1: 0.0}
+
+
+class _Completion(NamedTuple):
+    text: str
+    label: Label = None
+
+
+class _Step(NamedTuple):
+    continuing: _Completion | None
+    alternatives: list[_Completion]
+
+    @property
+    def labels(self) -> list[Label]:
+        return [one.label for one in (self.continuing, *self.alternatives) if one]
+
+
+def matches(row: Row) -> bool:
+    return "label" in row and "problem" not in row and _is_object(row.peek("question"))
+
+
+def read(row: Row, context: Context) -> Iterator[Solution]:
+    question = row.require("question", row.child)
+    review = row.require("label", row.child)
+    generated = question.take("pre_generated_steps", _as_texts) or []
+    steps = [
+        _step(step, generated[index] if index < len(generated) else None, context.tally)
+        for index, step in enumerate(review.require("steps", lambda v: _as_rows(row, v)))
+    ]
+    finish_reason = review.take("finish_reason", values.as_text)
+    if reason := _reason_to_drop(row, finish_reason, context.options.paper_filter):
+        context.tally.skip(reason, (label for step in steps for label in step.labels))
+        return
+
+    problem = problem_of(question)
+    gold_answer = question.take("ground_truth_answer", values.as_text)
+    about = row.rest() | ({"finish_reason": finish_reason} if finish_reason else {})
+    extras = {kind: about | {"path": kind} for kind in ("chosen", "alternative")}
+
+    def solution(kind: str, path: list[_Completion], first_weighted: int) -> Solution:
+        texts, labels = zip(*path, strict=True)
+        weights = tuple(
+            1.0 if index >= first_weighted and label is not None else 0.0
+            for index, label in enumerate(labels)
+        )
+        return Solution(
+            problem, texts, gold_answer, labels, weights, extra=extras[kind], origin=row.origin
+        )
+
+    path: list[_Completion] = []
+    branches = []
+    for index, step in enumerate(steps):
+        if len(path) < index:
+            context.tally.skip("steps after a gap in the path", step.labels)
+            continue
+        for alternative in step.alternatives:
+            if alternative.label is None:
+                context.tally.skip("unrated alternatives")
+            else:
+                branches.append(solution("alternative", [*path, alternative], index))
+        if step.continuing:
+            path.append(step.continuing)
+    path += _unlabelled_ending(path, generated, context)
+    if path:
+        yield solution("chosen", path, 0)
+    elif not branches:
+        context.tally.notes["records with no usable step, kept as bare problems"] += 1
+        yield Solution(problem, (), gold_answer, (), (), extra=extras["chosen"], origin=row.origin)
+    yield from branches
+
+
+def _step(step: Row, generated: str | None, tally: Tally) -> _Step:
+    rated = step.take("completions", lambda value: _as_rows(step, value)) or []
+    completions = [
+        _Completion(one.require("text", values.as_text), one.take("rating", _as_label))
+        for one in rated
+    ]
+    chosen = step.take("chosen_completion", values.as_integer)
+    if chosen is not None:
+        if not 0 <= chosen < len(completions):
+            raise step.error(f"`chosen_completion` is {chosen} of {len(completions)} completions")
+        if step.peek("human_completion"):
+            tally.skip("human drafts abandoned for a chosen completion")
+        return _Step(completions.pop(chosen), completions)
+    if human := step.take("human_completion", lambda value: _as_human_step(step, value)):
+        return _Step(human, completions)
+    # Phase 2 chooses nothing at the error, where the path is the step that was generated.
+    texts = [completion.text for completion in completions]
+    return _Step(
+        completions.pop(texts.index(generated)) if generated in texts else None, completions
+    )
+
+
+def _unlabelled_ending(
+    path: list[_Completion], generated: list[str], context: Context
+) -> list[_Completion]:
+    """The steps after labelling stopped. They hold the final answer, which outcomes need."""
+    ending = generated[len(path) :]
+    if ending and [step.text for step in path] != generated[: len(path)]:
+        context.tally.skip("generated endings that do not follow the labelled path")
+        return []
+    return [_Completion(text) for text in ending]
+
+
+def _reason_to_drop(row: Row, finish_reason: str | None, paper_filter: bool) -> str | None:
+    if row.take("is_quality_control_question", values.as_verdict):
+        return "quality-control records"
+    if row.take("is_initial_screening_question", values.as_verdict):
+        return "screening records"
+    if finish_reason == "bad_problem" or (paper_filter and finish_reason == "give_up"):
+        return f"{finish_reason} records"
+    return None
+
+
+def _is_object(value: Any) -> bool:
+    return isinstance(value, dict) or (isinstance(value, str) and value.startswith(('{"', "{'")))
+
+
+def _as_rows(parent: Row, value: Any) -> list[Row]:
+    return [parent.child(item) for item in values.as_list(value)]
+
+
+def _as_texts(value: Any) -> list[str]:
+    return [values.as_text(item) for item in values.as_list(value)]
+
+
+def _as_human_step(step: Row, value: Any) -> _Completion:
+    if isinstance(value, str):
+        return _Completion(value)
+    human = step.child(value)
+    return _Completion(human.require("text", values.as_text), human.take("rating", _as_label))
+
+
+def _as_label(value: Any) -> Label:
+    rating = values.as_integer(value)
+    if rating not in _LABELS:
+        raise ValueError(f"expected -1, 0, 1 or null, found {value!r}")
+    return _LABELS[rating]

@@ -1,0 +1,26 @@
+"""TRL's stepwise supervision: `prompt`, `completions` (the steps) and `labels`."""
+
+from collections.abc import Iterator
+
+from prm_jax.data.readers.context import Context
+from prm_jax.data.readers.row import Row
+from prm_jax.data.readers.solutions import solution_of
+from prm_jax.records import Solution
+
+
+def matches(row: Row) -> bool:
+    # Without labels, `completions` could as well be a pool's candidates.
+    return (
+        ("prompt" in row or "problem" in row)
+        and "completions" in row
+        and "labels" in row
+        and "steps" not in row
+    )
+
+
+def read(row: Row, context: Context) -> Iterator[Solution]:
+    row.adopt("problem", "prompt")
+    if row.peek("completions") is None:
+        raise row.error("`completions` is missing or empty")
+    row.adopt("steps", "completions")
+    yield solution_of(row, context)

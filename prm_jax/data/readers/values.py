@@ -1,0 +1,151 @@
+"""Single values as people write them. Each function raises ValueError for what it cannot read."""
+
+import ast
+import decimal
+import io
+import itertools
+import json
+import math
+import re
+import reprlib
+import tokenize
+import warnings
+from typing import Any
+
+from prm_jax.records import NEUTRAL, Label
+
+_VERDICTS = {
+    **dict.fromkeys(["true", "+", "yes", "y", "correct", "right", "positive", "good"], True),
+    **dict.fromkeys(["false", "-", "−", "no", "n", "incorrect", "wrong", "negative", "bad"], False),
+}
+_NOTHING = ("", "null", "none", "nan", "n/a", "na")
+_IGNORE_INDEX = -100  # PyTorch's mark for a position without a loss.
+# `1,234` could be a thousand or a fraction, so it is left to fail.
+_DECIMAL_COMMA = re.compile(r"[+-]?(?![1-9]\d{0,2},\d{3}$)\d+,\d+")
+
+
+def as_text(value: Any) -> str:
+    """Text as it is, or a number in plain digits."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, int | float | decimal.Decimal) and not isinstance(value, bool):
+        return format(decimal.Decimal(str(value)), "f").removesuffix(".0")
+    raise _expected("text", value)
+
+
+def as_number(value: Any) -> float:
+    number = as_rating_number(value)
+    if number is None or math.isnan(number):
+        raise _expected("a number", value)
+    return number
+
+
+def as_integer(value: Any) -> int:
+    number = as_number(value)
+    if not number.is_integer():
+        raise _expected("a whole number", value)
+    return int(number)
+
+
+def as_weight(value: Any) -> float:
+    if not 0 <= (number := as_number(value)) < math.inf:
+        raise _expected("a weight of 0 or more", value)
+    return number
+
+
+def as_step_score(value: Any) -> float | None:
+    if value is None:
+        return None
+    if not 0 <= (number := as_number(value)) <= 1:
+        raise _expected("a probability from 0 to 1", value)
+    return number
+
+
+def as_rating_number(value: Any) -> float | None:
+    """The number that a value spells, or None. True and false are not numbers here."""
+    if isinstance(value, str):
+        value = value.strip().replace("−", "-")
+        value = value.replace(",", ".") if _DECIMAL_COMMA.fullmatch(value) else value
+    try:
+        return None if isinstance(value, bool) else float(value)
+    except (TypeError, ValueError, OverflowError):
+        return None
+
+
+def as_verdict(value: Any) -> bool:
+    if (word := str(value).strip().lower()) in _VERDICTS:
+        return _VERDICTS[word]
+    if (number := as_rating_number(value)) in (0, 1):
+        return number == 1
+    raise _expected("true or false", value)
+
+
+def as_label(value: Any) -> Label:
+    word, number = str(value).strip().lower(), as_rating_number(value)
+    if word in _NOTHING or number == _IGNORE_INDEX:
+        return None
+    if word == NEUTRAL:
+        return NEUTRAL
+    if word in _VERDICTS:
+        return float(_VERDICTS[word])
+    if number == -1:
+        return 0.0
+    if number is None or not 0 <= number <= 1:
+        raise _expected('1, 0, true, false, +, -, a probability, "neutral" or null', value)
+    return number
+
+
+def looks_like_list(value: Any) -> bool:
+    return isinstance(value, list) or (
+        isinstance(value, str) and re.match(r"\s*\[\s*(['\"]|\]\s*$)", value) is not None
+    )
+
+
+def as_list(value: Any) -> list[Any]:
+    """A list, or a table's cell that holds one in JSON's or Python's notation."""
+    parsed = _literal(value) if isinstance(value, str) else value
+    if not isinstance(parsed, list):
+        raise _expected("a list", value)
+    return parsed
+
+
+def as_short_list(value: Any) -> list[Any]:
+    """A list of labels or numbers, which a cell may also give as `1,0,0` or `+ + -` or `++-`."""
+    if not isinstance(value, str):
+        return as_list(value)
+    inside = value.strip().removeprefix("[").removesuffix("]").strip()
+    if re.fullmatch(r"[+-]*", inside):
+        return list(inside)
+    separator = next((mark for mark in ";|," if mark in inside), None)
+    return [item.strip().strip("'\"") for item in inside.split(separator)]
+
+
+def as_mapping(value: Any) -> dict[str, Any]:
+    parsed = _literal(value) if isinstance(value, str) else value
+    if not isinstance(parsed, dict):
+        raise _expected("an object, {...}", value)
+    return parsed
+
+
+def _literal(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        pass
+    try:
+        with warnings.catch_warnings():
+            # In a typed `'\frac \sqrt'`, Python would keep one backslash and eat the other.
+            warnings.simplefilter("error")
+            parsed = ast.literal_eval(text.strip())
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return text
+    # NumPy prints lists without commas, and Python would join their strings into one.
+    tokens = tokenize.generate_tokens(io.StringIO(text.strip()).readline)
+    kinds = (token.type for token in tokens if token.type != tokenize.NL)
+    if (tokenize.STRING, tokenize.STRING) in itertools.pairwise(kinds):
+        raise _expected("commas between the items of a list", text)
+    return parsed
+
+
+def _expected(what: str, value: Any) -> ValueError:
+    return ValueError(f"expected {what}, found {reprlib.repr(value)}")

@@ -1,0 +1,60 @@
+"""Splits and subsets of whole problems, so that no problem is on both sides of one."""
+
+import hashlib
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+from prm_jax.errors import UserError
+from prm_jax.records import Problem, Solution
+
+
+def problem_key(text: str) -> str:
+    """What two copies of a problem have in common, whatever their spacing and case."""
+    return "".join(unicodedata.normalize("NFC", text).casefold().split())
+
+
+def split_by_problem(
+    solutions: Sequence[Solution], fraction: float, seed: int
+) -> tuple[list[Solution], list[Solution]]:
+    """(rest, held out), in order. A fraction above 0 holds out at least one problem, never all."""
+    if not 0 <= fraction < 1:
+        raise UserError(f"The held-out fraction must be at least 0 and below 1, not {fraction}.")
+    keys = _keys(solutions)
+    problems = _shuffled(keys.values(), f"split {seed}")
+    count = min(max(1, round(fraction * len(problems))), len(problems) - 1) if fraction else 0
+    held_out = set(problems[:count])
+    return (
+        [s for s in solutions if keys[s.problem] not in held_out],
+        [s for s in solutions if keys[s.problem] in held_out],
+    )
+
+
+def sample_problems(solutions: Sequence[Solution], count: int, seed: int) -> list[Solution]:
+    """The solutions of `count` problems (0 for all), in order. A larger count adds to a smaller."""
+    if count < 0:
+        raise UserError(f"The number of problems cannot be negative, and is {count}.")
+    keys = _keys(solutions)
+    chosen = set(_shuffled(keys.values(), f"sample {seed}")[: count or None])
+    return [s for s in solutions if keys[s.problem] in chosen]
+
+
+def shared_problems(
+    a: Iterable[Solution | Problem | str], b: Iterable[Solution | Problem | str]
+) -> int:
+    """How many distinct problems are in both."""
+    return len(set(_keys(a).values()) & set(_keys(b).values()))
+
+
+def _keys(items: Iterable[Solution | Problem | str]) -> dict[str, str]:
+    return {text: problem_key(text) for text in set(map(_text, items))}
+
+
+def _text(item: Solution | Problem | str) -> str:
+    if isinstance(item, Solution):
+        return item.problem
+    return item.text if isinstance(item, Problem) else item
+
+
+def _shuffled(keys: Iterable[str], salt: str) -> list[str]:
+    """Sorted by hash, so the order depends on neither the file's order nor a library's version."""
+    return sorted(set(keys), key=lambda key: hashlib.sha256(ascii((salt, key)).encode()).digest())
