@@ -57,6 +57,14 @@ class Packing:
         """The share of the rows that is not padding."""
         return self.packed_tokens / max(1, len(self.rows) * self.length)
 
+    def trimmed(self) -> "Packing":
+        """With rows cut to the least power of two that holds them, so little data runs fast."""
+        used = max(
+            (sum(len(self.rendered[index]) - shared for index, shared in row) for row in self.rows),
+            default=1,
+        )
+        return dataclasses.replace(self, length=min(self.length, 1 << (used - 1).bit_length()))
+
     def lay_out(self, row: Row) -> tuple[Tokens, list[np.ndarray]]:
         """The row's tokens, and for each of its solutions the row index of each of its tokens."""
         ids = np.zeros(self.length, np.int32)

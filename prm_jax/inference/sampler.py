@@ -29,7 +29,7 @@ class SampleSettings:
     temperature: float = 1.0
     top_p: float = 1.0
     max_tokens: int = 1024
-    batch_size: int = 64
+    batch_size: int = dataclasses.field(default=64, compare=False)
 
     def __post_init__(self) -> None:
         if self.temperature < 0 or not 0 < self.top_p <= 1:

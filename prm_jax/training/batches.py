@@ -2,13 +2,15 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
-from prm_jax.data.packing import Packing, Row
+from prm_jax.data.packing import Packing, Row, pack
+from prm_jax.data.rendering import Rendered
+from prm_jax.training.settings import TrainSettings
 
 # A named tuple of arrays with a field `weight`, whose sum divides the loss.
 Batch = Any
@@ -57,6 +59,11 @@ class Examples:
 @functools.lru_cache(maxsize=4)
 def _order(rows: int, seed: int, epoch: int) -> np.ndarray:
     return np.random.default_rng([seed, epoch]).permutation(rows)
+
+
+def training_rows(rendered: Sequence[Rendered], settings: TrainSettings, seed: int) -> Packing:
+    share = settings.packing == "tree"
+    return pack(rendered, settings.max_length, share=share, seed=seed).trimmed()
 
 
 def packing_counts(packing: Packing) -> dict[str, float]:

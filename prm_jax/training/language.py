@@ -11,13 +11,13 @@ import numpy as np
 import optax
 from jax import Array
 
-from prm_jax.data.packing import Row, Tokens, pack
+from prm_jax.data.packing import Row, Tokens
 from prm_jax.data.rendering import Renderer
 from prm_jax.errors import UserError
 from prm_jax.model import heads
 from prm_jax.model.decoder import Decoder, Params
 from prm_jax.records import Solution
-from prm_jax.training.batches import Examples, packing_counts
+from prm_jax.training.batches import Examples, packing_counts, training_rows
 from prm_jax.training.settings import TrainSettings
 
 
@@ -67,7 +67,7 @@ def language_examples(
     rendered = [one for one in everything if len(one) <= settings.max_length]
     if not rendered:
         raise UserError(f"None of {len(solutions)} solutions fits {settings.max_length} tokens.")
-    packing = pack(rendered, settings.max_length, share=settings.packing == "tree", seed=seed)
+    packing = training_rows(rendered, settings, seed)
 
     def arrays(row: Row) -> LanguageBatch:
         tokens, paths = packing.lay_out(row)

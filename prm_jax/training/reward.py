@@ -9,14 +9,14 @@ import jax
 import numpy as np
 from jax import Array
 
-from prm_jax.data.packing import Row, Tokens, pack
+from prm_jax.data.packing import Row, Tokens
 from prm_jax.data.rendering import Rendered, Renderer
 from prm_jax.errors import UserError
 from prm_jax.model import heads
 from prm_jax.model.decoder import Decoder, Params
 from prm_jax.records import Solution, label_class
 from prm_jax.supervision import Predictions, Supervision, Targets
-from prm_jax.training.batches import Examples, packing_counts
+from prm_jax.training.batches import Examples, packing_counts, training_rows
 from prm_jax.training.settings import TrainSettings
 
 
@@ -71,7 +71,7 @@ def reward_examples(
             f"Nothing to learn from in {len(solutions)} solutions: {dict(counts)}. Process "
             "supervision needs `labels`, and outcome supervision `correct` or `gold_answer`."
         )
-    packing = pack(rendered, settings.max_length, share=settings.packing == "tree", seed=seed)
+    packing = training_rows(rendered, settings, seed)
     at_tokens = supervision.trains_at == "tokens"
     places = [len(one) - len(one.prompt) if at_tokens else len(one.step_ends) for one in rendered]
     shape = (max(map(len, packing.rows)), max(places))

@@ -27,7 +27,7 @@ class TrainSettings:
     steps: int = 0
     epochs: float = 2.0
     batch_size: int = 8
-    micro_batch_size: int = 1
+    micro_batch_size: int = dataclasses.field(default=1, compare=False)
     max_length: int = 2048
     packing: str = "tree"
     optimizer: str = "adamw"
@@ -39,7 +39,7 @@ class TrainSettings:
     frozen_layers: int = 0
     evaluations: int = 4
     keep: str = "best"
-    checkpoint_minutes: float = 10.0
+    checkpoint_minutes: float = dataclasses.field(default=10.0, compare=False)
 
     def __post_init__(self) -> None:
         for name, known in [

@@ -1,0 +1,46 @@
+"""A tiny random model, and the row that most tests feed it."""
+
+import dataclasses
+import functools
+
+import jax
+import numpy as np
+
+from prm_jax.data import arithmetic
+from prm_jax.data.rendering import Renderer
+from prm_jax.model.architecture import Architecture
+from prm_jax.model.decoder import Decoder
+from prm_jax.model.folder import Model
+from prm_jax.model.runtime import Runtime, RuntimeSettings
+from prm_jax.records import Solution
+
+B = Solution(
+    "What is 3*4+5?", ("3*4 = 12.", "12+5 = 18.", "So the answer is 18."), labels=(1.0, 0.0, 0.0)
+)
+
+
+def tiny_model(readout=None, **runtime):
+    """A language model, or with `readout` a reward model whose head is not zero.
+
+    It runs on one device unless `runtime` says otherwise, and has the same weights on any mesh.
+    """
+    renderer, architecture, params = _parts()
+    decoder = Decoder(architecture, Runtime.create(RuntimeSettings(**{"data": 1, **runtime})))
+    model = Model(decoder, decoder.runtime.place(params), renderer)
+    if readout is None:
+        return model
+    model = model.with_reward_head(readout)
+    kernel = np.random.default_rng(0).normal(0, 0.3, model.params["score/kernel"].shape)
+    head = decoder.runtime.place({"score/kernel": kernel.astype(np.float32)})
+    return dataclasses.replace(model, params=model.params | head)
+
+
+@functools.cache
+def _parts():
+    tokenizer = arithmetic.make_tokenizer()
+    architecture = Architecture(
+        vocabulary=360, width=16, layers=2, heads=4, kv_heads=2, head_width=4, mlp_width=32
+    )
+    decoder = Decoder(architecture, Runtime.create(RuntimeSettings(data=1)))
+    params = jax.device_get(decoder.init(jax.random.key(0)))
+    return Renderer(tokenizer, arithmetic.TEMPLATE), architecture, params
