@@ -22,11 +22,31 @@ def write_solutions(path: str | Path, solutions: Iterable[Solution]) -> int:
 
 
 def write_trl(
-    path: str | Path, solutions: Iterable[Solution], *, neutral_is_right: bool = True
+    path: str | Path,
+    solutions: Iterable[Solution],
+    *,
+    neutral_is_right: bool = True,
+    unlabelled_is_right: bool = False,
 ) -> tuple[int, collections.Counter[str]]:
-    """Writes TRL's layout. Returns the number of rows, and what that layout could not hold."""
+    """Writes TRL's layout. Returns the number of rows, and what that layout could not hold.
+
+    TRL wants true or false at every step. So a row ends before its first unlabelled step, or with
+    `unlabelled_is_right` at its last labelled one.
+    """
     losses: collections.Counter[str] = collections.Counter()
-    return _write_rows(path, _trl_rows(solutions, neutral_is_right, losses)), losses
+
+    def rows() -> Iterator[dict[str, Any]]:
+        wrote_any = False
+        for solution in solutions:
+            row, changes = _as_trl(solution, neutral_is_right, unlabelled_is_right)
+            losses.update({reason: int(count) for reason, count in changes.items() if count})
+            if row:
+                wrote_any = True
+                yield row
+        if not wrote_any:
+            raise UserError("TRL's layout needs step labels, and no solution begins with one.")
+
+    return _write_rows(path, rows()), losses
 
 
 def as_row(solution: Solution) -> dict[str, Any]:
@@ -51,38 +71,29 @@ def check_destination(path: str | Path) -> None:
         raise UserError(f"{path}: the output is JSON Lines. Name it .jsonl or .jsonl.gz.")
 
 
-def _trl_rows(
-    solutions: Iterable[Solution], neutral_is_right: bool, losses: collections.Counter[str]
-) -> Iterator[dict[str, Any]]:
-    """TRL wants true or false at every step, so a row ends before its first unlabelled one."""
-    for solution in solutions:
-        labels, weights = solution.labels or (), solution.weights
-        kept = labels.index(None) if None in labels else len(labels)
-        changes = {
-            "labels dropped because an unlabelled step precedes them": sum(
-                map(bool, weights[kept:])
-            )
-        }
-        if any(weights[:kept]):
-            yield {
-                "prompt": solution.problem,
-                "completions": solution.steps[:kept],
-                "labels": [
-                    x >= 0.5 if isinstance(x, int | float) else neutral_is_right
-                    for x in labels[:kept]
-                ],
-            }
-            counted = [x for x, weight in zip(labels[:kept], weights, strict=False) if weight]
-            neutral = counted.count(NEUTRAL)
-            changes |= {
-                "solutions cut at an unlabelled step": kept < len(labels),
-                f"neutral labels written as {str(neutral_is_right).lower()}": neutral,
-                "probabilities rounded": sum(x not in (0, 1) for x in counted) - neutral,
-                "label weights written as 1": sum(weight != 1 for weight in weights[:kept]),
-            }
-        else:
-            changes["solutions dropped for want of a usable label"] = 1
-        losses.update({reason: int(count) for reason, count in changes.items() if count})
+def _as_trl(
+    solution: Solution, neutral_is_right: bool, unlabelled_is_right: bool
+) -> tuple[dict[str, Any] | None, dict[str, int]]:
+    labels, weights = list(solution.labels or ()), solution.weights
+    while None in labels and (labels[-1] is None or not unlabelled_is_right):
+        labels.pop()
+    end = len(labels)
+    changes = {"labels dropped after an unlabelled step": sum(map(bool, weights[end:]))}
+    if not any(weights[:end]):
+        return None, changes | {"solutions dropped for want of a usable label": 1}
+    counted = [label for label, weight in zip(labels, weights, strict=False) if weight]
+    verdicts = [neutral_is_right if isinstance(x, str) else x is None or x >= 0.5 for x in labels]
+    row = {"prompt": solution.problem, "completions": solution.steps[:end], "labels": verdicts}
+    return row, changes | {
+        "solutions cut at an unlabelled step": end < len(solution.steps),
+        "unlabelled steps written as true": labels.count(None),
+        f"neutral labels written as {str(neutral_is_right).lower()}": counted.count(NEUTRAL),
+        "probabilities rounded": sum(label not in (0, 1, NEUTRAL) for label in counted),
+        "labels of another weight that now count once a row": sum(
+            label is not None and weight != 1
+            for label, weight in zip(labels, weights, strict=False)
+        ),
+    }
 
 
 def _write_rows(path: str | Path, rows: Iterable[dict[str, Any]]) -> int:

@@ -2,13 +2,17 @@
 
 import collections
 import dataclasses
+import logging
 import re
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 from prm_jax.data.readers.row import Row
 from prm_jax.data.readers.values import as_label, as_rating_number
 from prm_jax.errors import UserError, unknown_name
 from prm_jax.records import NEUTRAL, Label, Solution, label_class
+
+_log = logging.getLogger(__name__)
 
 LABEL_CLASSES = ("positive", NEUTRAL, "negative")
 _ZERO_MEANINGS = ("wrong", NEUTRAL)
@@ -70,6 +74,12 @@ class Tally:
             if label is not None:
                 self.labels[label_class(label)] += 1
                 self.skipped[f"{label_class(label)} labels in {reason}"] += 1
+
+    def log(self, source: str | Path) -> None:
+        for reason, count in self.skipped.items():
+            _log.warning("%s: skipped %s: %d", source, reason, count)
+        for reason, count in self.notes.items():
+            _log.info("%s: %s: %d", source, reason, count)
 
 
 def weighted_classes(solution: Solution) -> Iterator[tuple[int, str]]:

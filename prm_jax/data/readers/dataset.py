@@ -3,7 +3,6 @@
 import collections
 import dataclasses
 import functools
-import logging
 import reprlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,7 +16,6 @@ from prm_jax.data.readers.solutions import check_version
 from prm_jax.errors import UserError, unknown_name
 from prm_jax.records import Problem, Solution, by_problem
 
-_log = logging.getLogger(__name__)
 _DEFAULTS = ReadOptions()
 _HEADER_NAMES = (*NAMEABLE, "question", "prompt", "input", "answer", "label")
 _ABOUT_THE_PROBLEM = ("subject", "type", "level", "unique_id", "task")
@@ -50,16 +48,18 @@ def read(source: str | Path, options: ReadOptions = _DEFAULTS) -> Dataset:
     """Reads a file, a glob or `tfds:NAME/SPLIT`, and logs whatever was left out."""
     tally = Tally()
     solutions = list(stream(source, options, tally))
+    tally.log(source)
     return Dataset(solutions, tally.format, tally.skipped, tally.labels, tally.notes)
 
 
 def stream(
     source: str | Path, options: ReadOptions = _DEFAULTS, tally: Tally | None = None
 ) -> Iterator[Solution]:
-    """As `read`, holding one row at a time. `tally`, if given, receives the account."""
+    """As `read`, holding one row at a time. The account goes to `tally`, or else to the log."""
     if options.format and options.format not in LAYOUTS:
         raise unknown_name("format", options.format, LAYOUTS)
-    tally = Tally() if tally is None else tally
+    should_log = tally is None
+    tally = tally or Tally()
     context = Context(options, tally)
     parts = containers.parts_of(source)
     solutions = (solution for part in parts for solution in _read_part(part, context))
@@ -68,10 +68,8 @@ def stream(
         yield solution
     if not tally.formats:
         raise UserError(f"{source} has no rows.")
-    for reason, count in tally.skipped.items():
-        _log.warning("%s: skipped %s: %d", source, reason, count)
-    for reason, count in tally.notes.items():
-        _log.info("%s: %s: %d", source, reason, count)
+    if should_log:
+        tally.log(source)
 
 
 def _read_part(part: str, context: Context) -> Iterator[Solution]:

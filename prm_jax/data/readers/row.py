@@ -47,7 +47,7 @@ class Row:
         spelling = self._spelling(key)
         return None if spelling is None else self._values[spelling]
 
-    def take(self, key: str, convert: Callable[[Any], T]) -> T | None:
+    def take(self, key: str, convert: Callable[[Any], T | None]) -> T | None:
         """The converted value. None if it is absent, null, or the NaN that pandas writes."""
         spelling = self._spelling(key)
         value = None if spelling is None else self._values.pop(spelling)
