@@ -35,8 +35,8 @@ class ScoreSettings:
     """
 
     max_length: int = 8192
-    row_length: int = 2048
-    batch_tokens: int = 0
+    row_length: int = dataclasses.field(default=2048, compare=False)
+    batch_tokens: int = dataclasses.field(default=0, compare=False)
     packing: str = "tree"
 
     def __post_init__(self) -> None:
@@ -88,7 +88,7 @@ def step_logits(
     with tqdm.tqdm(desc="scoring", total=len(solutions), leave=False, disable=None) as progress:
         for length, indices in groups.items():
             packing = pack([rendered[i] for i in indices], length, share=settings.packing == "tree")
-            for index, values in _run(model, packing, settings):
+            for index, values in _run(model, packing.trimmed(), settings):
                 if not np.isfinite(values).all():
                     raise solutions[indices[index]].error("the model's output is not finite")
                 logits[indices[index]] = values
@@ -102,12 +102,10 @@ def _by_row_length(rendered: Sequence[Rendered], settings: ScoreSettings) -> dic
     for index, one in enumerate(rendered):
         if one.step_ends:
             problems.setdefault(one.prompt.tobytes(), []).append(index)
-    # A few short solutions need no long row.
-    shortest = min(settings.row_length, _power_of_two(sum(map(len, rendered))))
     groups: dict[int, list[int]] = {}
     for indices in problems.values():
         longest = max(len(rendered[index]) for index in indices)
-        length = shortest * _power_of_two(-(-longest // shortest))
+        length = settings.row_length * _power_of_two(-(-longest // settings.row_length))
         groups.setdefault(min(length, settings.max_length), []).extend(indices)
     return groups
 

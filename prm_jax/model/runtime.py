@@ -33,12 +33,12 @@ class RuntimeSettings:
     remat: Recompute each layer in the backward pass, which saves memory.
     """
 
-    data: int = -1
-    fsdp: int = 1
-    tensor: int = 1
+    data: int = dataclasses.field(default=-1, compare=False)
+    fsdp: int = dataclasses.field(default=1, compare=False)
+    tensor: int = dataclasses.field(default=1, compare=False)
     dtype: str = "auto"
-    attention: str = "auto"
-    remat: bool = False
+    attention: str = dataclasses.field(default="auto", compare=False)
+    remat: bool = dataclasses.field(default=False, compare=False)
 
     def mesh_shape(self, devices: int) -> tuple[int, ...]:
         asked = (self.data, self.fsdp, self.tensor)
