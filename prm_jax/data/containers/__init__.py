@@ -14,6 +14,7 @@ from typing import IO, Any
 
 from prm_jax.data.containers.json_text import json_rows
 from prm_jax.data.containers.tables import parquet_rows, table_rows
+from prm_jax.data.tfds import source as tfds_source
 from prm_jax.errors import UserError
 
 TFDS_PREFIX = "tfds:"
@@ -56,9 +57,7 @@ def rows_of(part: str, header_names: Collection[str] = ()) -> Iterator[tuple[int
       header_names: Column names, one of which tells a table's header from titles above it.
     """
     if part.startswith(TFDS_PREFIX):
-        from prm_jax.data.tfds import source
-
-        yield from enumerate(source.examples(part), start=1)
+        yield from enumerate(tfds_source.examples(part), start=1)
         return
     try:
         with _open(part) as stream:
@@ -75,9 +74,7 @@ def rows_of(part: str, header_names: Collection[str] = ()) -> Iterator[tuple[int
 
 def _digest(part: str) -> str:
     if part.startswith(TFDS_PREFIX):
-        from prm_jax.data.tfds import source
-
-        return source.fingerprint(part)
+        return tfds_source.fingerprint(part)
     with open(part, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 

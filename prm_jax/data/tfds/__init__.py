@@ -1,0 +1,1 @@
+"""TensorFlow Datasets, without TensorFlow. Importing `builders` registers ours with TFDS."""

@@ -1,0 +1,119 @@
+"""`tfds:NAME/SPLIT` as a stream of rows. A dataset is downloaded and prepared on first use."""
+
+import contextlib
+import hashlib
+import json
+import os
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import filelock
+import numpy as np
+
+from prm_jax.data.tfds.catalog import FILES
+from prm_jax.errors import UserError, unknown_name
+
+# The splits of the datasets that are not in the catalog.
+_SPLITS = {
+    "arithmetic": ("train", "validation", "test"),
+    "gsm8k": ("train", "test", "train_socratic", "test_socratic"),
+}
+_SOURCE = re.compile(r"tfds:(?P<name>\w+)/(?P<split>\w+)(?P<slice>\[[^\[\]]*\])?")
+
+
+class _Part(NamedTuple):
+    name: str
+    config: str | None
+    split: str  # With its slice, as in `train[:100]`.
+
+
+def examples(source: str) -> Iterator[dict[str, Any]]:
+    for part in _parts(source):
+        builder = _prepared(source, part)
+        try:
+            records = builder.as_data_source(split=part.split)
+        except (ValueError, AssertionError) as error:
+            raise UserError(f"{source}: {str(error).strip().splitlines()[0]}") from error
+        for example in records:
+            row = {key: _as_python(value) for key, value in example.items()}
+            yield json.loads(row["record"]) if "record" in row else row
+
+
+def fingerprint(source: str) -> str:
+    """From the published checksums where we have them, so that nothing is downloaded for it."""
+    parts = _parts(source)
+    content: Any = examples(source)
+    if parts[0].name in FILES:
+        content = [(FILES[name][str(config)].sha256, split) for name, config, split in parts]
+    digest = hashlib.sha256()
+    for item in content:
+        digest.update(json.dumps(item, sort_keys=True).encode())
+    return digest.hexdigest()
+
+
+def _parts(source: str) -> list[_Part]:
+    """A split of the catalog is one file, as `phase1_test` is, or several, as `test` is."""
+    match = _SOURCE.fullmatch(source)
+    if not match:
+        raise UserError(f"{source}: expected tfds:NAME/SPLIT, as in tfds:prm800k/phase1_test.")
+    name, split, cut = match["name"], match["split"], match["slice"] or ""
+    if name in _SPLITS:
+        if split not in _SPLITS[name]:
+            raise unknown_name(f"split of {name}", split, _SPLITS[name])
+        return [_Part(name, None, split + cut)]
+    if name not in FILES:
+        raise unknown_name("TFDS dataset", name, [*FILES, *_SPLITS])
+    files = FILES[name]
+    configs = [config for config, file in files.items() if split in (config, file.split)]
+    if not configs:
+        raise unknown_name(f"split of {name}", split, {*files, *(f.split for f in files.values())})
+    if cut and len(configs) > 1:
+        raise UserError(f"{source}: a slice applies to one file. Choose from {', '.join(configs)}.")
+    return [_Part(name, config, files[config].split + cut) for config in configs]
+
+
+def _prepared(source: str, part: _Part) -> Any:
+    try:
+        import tensorflow_datasets.public_api as tfds  # Takes seconds.
+        from tensorflow_datasets.core.download import download_manager
+
+        from prm_jax.data.tfds.builders import BUILDERS
+    except ImportError as error:
+        raise UserError(f"{source} needs tensorflow-datasets and array_record: {error}") from error
+
+    data_dir = Path(os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets").expanduser()
+    downloads = Path(os.environ.get("PRM_JAX_DOWNLOADS") or data_dir / "downloads" / "manual")
+    if os.environ.get("PRM_JAX_DOWNLOADS") and not downloads.expanduser().is_dir():
+        raise UserError(f"PRM_JAX_DOWNLOADS={downloads} is not a folder.")
+    # TFDS's default format needs TensorFlow, and a user's folder may hold datasets in it.
+    data_dir /= "array_record"
+    data_dir.mkdir(parents=True, exist_ok=True)
+    config = tfds.download.DownloadConfig(manual_dir=downloads, try_download_gcs=False)
+    # Jobs of a sweep may start together. TFDS prints its progress where our results go.
+    with filelock.FileLock(data_dir / f"{part.name}.lock"), contextlib.redirect_stdout(sys.stderr):
+        builder = BUILDERS[part.name](
+            data_dir=data_dir, config=part.config, file_format="array_record"
+        )
+        try:
+            builder.download_and_prepare(download_config=config)
+        except download_manager.NonMatchingChecksumError as error:
+            cause = str(error).splitlines()[0].removesuffix(":")
+            raise UserError(f"{source}: {cause}. Replace it with the published file.") from error
+        except (tfds.download.DownloadError, OSError) as error:
+            advice = "Download its files yourself, and read them as files."
+            if part.config:
+                url = FILES[part.name][part.config].url
+                advice = f"To do without the network, save {url} in {downloads}."
+            raise UserError(f"{source} could not be prepared: {error}\n{advice}") from error
+    return builder
+
+
+def _as_python(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, list):
+        return [_as_python(item) for item in value]
+    return value.decode() if isinstance(value, bytes) else value
