@@ -108,9 +108,12 @@ def _seed_margin(table: np.ndarray) -> float:
 
 
 def _excess_margin(by_seed: np.ndarray, chance_variance: float) -> float:
-    """Seeds differ partly by luck on single problems, which the margin over problems holds."""
-    variance = max(by_seed.var(ddof=1) - chance_variance, 0.0)
-    return _t(len(by_seed)) * math.sqrt(variance / len(by_seed))
+    """The t margin over seeds, less their luck on single problems, which the other margin holds.
+
+    Subtracting the variances before applying t is narrower, and covers under 90% with three seeds.
+    """
+    excess = _t(len(by_seed)) ** 2 * by_seed.var(ddof=1) - _Z**2 * chance_variance
+    return math.sqrt(max(excess, 0.0) / len(by_seed))
 
 
 def _t(count: int) -> float:

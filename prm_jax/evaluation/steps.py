@@ -30,12 +30,7 @@ class Rating(NamedTuple):
 
     @property
     def score(self) -> float | None:
-        if self.solution.step_scores is None:
-            raise self.solution.error("labels but no step scores; run `score` first")
-        score = self.solution.step_scores[self.step]
-        if score is not None and math.isnan(score):
-            raise self.solution.error(f"the score of step {self.step + 1} is not a number")
-        return score
+        return step_score(self.solution, self.step)
 
     @property
     def prefix(self) -> tuple[str, ...]:
@@ -53,6 +48,16 @@ class _Columns(NamedTuple):
 _Metric = Callable[[_Columns, int], Callable[[np.ndarray], np.ndarray]]
 
 
+def step_score(solution: Solution, step: int) -> float | None:
+    """The score of a labelled step; None if it lay past the length limit."""
+    if solution.step_scores is None:
+        raise solution.error("labels but no step scores; run `score` first")
+    score = solution.step_scores[step]
+    if score is not None and math.isnan(score):
+        raise solution.error(f"the score of step {step + 1} is not a number")
+    return score
+
+
 def ratings(solutions: Sequence[Solution]) -> Iterator[Rating]:
     """Every label that carries weight."""
     for solution in solutions:
@@ -68,30 +73,27 @@ def unscored_ratings(solutions: Sequence[Solution]) -> int:
 
 def step_auroc(runs: Runs) -> Estimate:
     """The chance that a right step outscores a wrong one, with ties as a half."""
-    return _estimate(_auroc, runs)
+    return step_metric("auroc", runs)
 
 
 def step_auroc_difference(runs_a: Runs, runs_b: Runs) -> Estimate:
     """A minus B on the steps that both scored, paired by problem and seed. One run serves all."""
-    return _estimate(_auroc, runs_a, runs_b)
+    return step_metric("auroc", runs_a, runs_b)
 
 
 def calibration_error(runs: Runs) -> Estimate:
     """The mean gap between score and share of right steps, in ten bins of equal width."""
-    return _estimate(_calibration_error, runs)
+    return step_metric("calibration_error", runs)
 
 
-def calibration_error_difference(runs_a: Runs, runs_b: Runs) -> Estimate:
-    return _estimate(_calibration_error, runs_a, runs_b)
-
-
-def _estimate(metric: _Metric, runs: Runs, minus: Runs | None = None) -> Estimate:
+def step_metric(name: str, runs: Runs, minus: Runs | None = None) -> Estimate:
+    """One of `METRICS`, or with `minus` its paired difference."""
     if not runs or (minus is not None and not minus):
         raise UserError("There are no runs to evaluate.")
     if minus and len(runs) != len(minus) and 1 not in (len(runs), len(minus)):
         raise UserError(f"Cannot pair {len(runs)} runs with {len(minus)}.")
     tables, problems = _tables([*runs, *(minus or ())])
-    functions = [metric(table, problems) for table in tables]
+    functions = [METRICS[name](table, problems) for table in tables]
 
     def statistic(weights: np.ndarray) -> np.ndarray:
         values = np.stack([function(weights) for function in functions])
@@ -144,3 +146,6 @@ def _calibration_error(table: _Columns, problems: int) -> Callable[[np.ndarray],
     np.add.at(gaps, (bins, table.problem), table.weight * (table.score - table.right))
     totals = np.bincount(table.problem, table.weight, problems)
     return lambda weights: np.abs(gaps @ weights).sum(axis=0) / (totals @ weights)
+
+
+METRICS: dict[str, _Metric] = {"auroc": _auroc, "calibration_error": _calibration_error}

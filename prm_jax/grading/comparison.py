@@ -14,7 +14,8 @@ _DECIMAL_TOLERANCE = 1e-4
 
 _CLOCK = re.compile(r"0?(\d{1,2}:[0-5]\d)(?!\d)")
 _BASE = re.compile(r"\w+_\{?(\d+)\}?")
-_DECIMAL_COMMA = re.compile(r"-?(?:0,\d+|\d+,(?:\d{1,2}|\d{4,}))")
+_DECIMAL_COMMA = re.compile(r"-?(?:0,\d+|\d+,(?:\d{2}|\d{4,}))")
+_NUMBER_AS_TEXT = re.compile(r"\\(?:text|textbf|mathrm|mathbf|mbox)\{\s*(-?[\d.,]+)\s*\}")
 _MIXED_NUMBER = re.compile(r"(?<![\d.^_/])(\d+) +(\d+)/(\d+)")
 _SPACED_THOUSANDS = re.compile(r"-?\d{1,3}(?:(?: |\\,)\d{3})+(?:\.\d+)?")
 # math-verify's units include `c`, `t` and `ab`, so that it takes `2t` for `2`.
@@ -58,6 +59,7 @@ def _both(first: str, second: str) -> list[tuple[str, str]]:
 @functools.lru_cache(maxsize=4096)
 def _parse(answer: str) -> list[Any]:
     """The answer as SymPy, if it parses, and then as normalised text."""
+    answer = _NUMBER_AS_TEXT.sub(r" \1", answer).strip()
     if _SPACED_THOUSANDS.fullmatch(answer):
         answer = re.sub(r" |\\,", "", answer)
     answer = _MIXED_NUMBER.sub(r"\1\\frac{\2}{\3}", answer)

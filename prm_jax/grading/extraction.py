@@ -61,7 +61,7 @@ def unmarked_answer(text: str) -> str | None:
     The last number of any other text is no answer: an unfinished solution would be right by luck.
     """
     text = _SIGN_OFF.split(text, maxsplit=1)[0].strip()
-    if _SPANS.fullmatch(text):
+    if _VALUE.fullmatch(text):
         return _tidy(text)
     *earlier_lines, last_line = _SPANS.sub(lambda span: " ".join(span[0].split()), text).split("\n")
     sentence = _BETWEEN_SENTENCES.split(last_line)[-1].strip()

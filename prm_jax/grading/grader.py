@@ -6,6 +6,7 @@ import logging
 import reprlib
 from collections.abc import Iterable
 
+from prm_jax.errors import UserError
 from prm_jax.grading import pool
 from prm_jax.grading.equivalence import equivalent
 from prm_jax.grading.extraction import bare_answer, extract_answer, unmarked_answer
@@ -14,6 +15,7 @@ from prm_jax.records import Solution
 VERDICTS = ("right", "wrong", "answerless", "undecided")
 
 _MOST_SHOWN = 10
+_LONGEST_LIMIT = 86_400
 _logger = logging.getLogger(__name__)
 
 
@@ -33,6 +35,8 @@ def grade(
     Answerless and undecided solutions are not correct. An undecided one, whose comparison used
     up `cpu_seconds`, is logged and gets `undecided` among its extra keys.
     """
+    if not 0 < cpu_seconds <= _LONGEST_LIMIT:
+        raise UserError(f"The time limit must be over 0 and at most {_LONGEST_LIMIT} seconds.")
     solutions = list(solutions)
     bare = functools.cache(bare_answer)
     answers, pairs = [], []

@@ -1,0 +1,117 @@
+"""ProcessBench's task: name the first wrong step exactly, or say that there is none."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from prm_jax.errors import UserError
+from prm_jax.evaluation.intervals import Estimate, bootstrap_estimate
+from prm_jax.evaluation.steps import step_score
+from prm_jax.records import Solution, label_class
+
+_NAMES = ("f1", "accuracy_flawed", "accuracy_clean")
+
+
+class _Case(NamedTuple):
+    """The prediction is right for any threshold with `above < threshold <= up_to`."""
+
+    problem: str
+    flawed: bool
+    above: float
+    up_to: float
+
+
+def first_error_is_known(solution: Solution) -> bool:
+    """Whether every step is labelled, up to a wrong one or to the end."""
+    labels = solution.labels or ()
+    return bool(labels) and None not in labels[: _first_wrong(solution)]
+
+
+def first_error_metrics(
+    solutions: Sequence[Solution], threshold: float = 0.5, minus: Sequence[Solution] | None = None
+) -> dict[str, Estimate]:
+    """`accuracy_flawed`, `accuracy_clean` and their harmonic mean `f1`, as the labels allow.
+
+    The prediction is the first step that scores below `threshold`. It counts as a miss if an
+    unscored step comes first. With `minus`, the figures are paired differences.
+    """
+    runs = [_cases(run) for run in (solutions, minus) if run is not None]
+    problems = [{case.problem for case in run} for run in runs]
+    if problems[0] != problems[-1]:
+        raise UserError("The runs have labels on different problems, so they cannot be paired.")
+    index = {problem: i for i, problem in enumerate(sorted(problems[0]))}
+    counts = np.zeros((len(runs), 2, 2, len(index)))  # [run, flawed, hit, problem]
+    for number, run in enumerate(runs):
+        for case in run:
+            hit = case.above < threshold <= case.up_to
+            counts[number, int(case.flawed), int(hit), index[case.problem]] += 1
+    has_clean, has_flawed = counts.sum(axis=(2, 3)).min(axis=0) > 0
+
+    def estimate(name: str) -> Estimate:
+        generator = np.random.default_rng(1)
+
+        def statistic(weights: np.ndarray) -> np.ndarray:
+            totals = counts @ weights
+            if weights.shape[1] > 1:
+                # Jeffreys' half hit and half miss, without which 0 of 3 would be certain.
+                totals += generator.gamma(0.5, size=totals.shape[1:])
+            clean, flawed = _ratio(totals[:, :, 1], totals.sum(axis=2)).swapaxes(0, 1)
+            values = dict(zip(_NAMES, (_f1(flawed, clean), flawed, clean), strict=True))[name]
+            return values if minus is None else values[:1] - values[1:]
+
+        return bootstrap_estimate(statistic, len(index), (0.0 if minus is None else -1.0, 1.0))
+
+    allowed = (has_flawed and has_clean, has_flawed, has_clean)
+    return {name: estimate(name) for name in itertools.compress(_NAMES, allowed)}
+
+
+def best_threshold(solutions: Sequence[Solution]) -> float:
+    """The threshold with the highest F1. Test it on other solutions than these."""
+    cases = _cases(solutions)
+    if len({case.flawed for case in cases}) < 2:
+        raise UserError("Choosing a threshold needs both flawed and clean labelled solutions.")
+    edges = np.unique([0.0, 1.0, *(edge for case in cases for edge in (case.above, case.up_to))])
+    edges = edges[np.isfinite(edges)]
+    thresholds = (edges[:-1] + edges[1:]) / 2
+
+    def accuracies(flawed: bool) -> np.ndarray:
+        spans = [(c.above, max(c.above, c.up_to)) for c in cases if c.flawed == flawed]
+        opened, closed = (np.searchsorted(ends, thresholds) for ends in np.sort(spans, axis=0).T)
+        return (opened - closed) / len(spans)
+
+    return float(thresholds[np.argmax(_f1(accuracies(True), accuracies(False)))])
+
+
+def _cases(solutions: Sequence[Solution]) -> list[_Case]:
+    cases = []
+    for solution in filter(first_error_is_known, solutions):
+        error = _first_wrong(solution)
+        count = len(solution.steps) if error is None else error + 1
+        found = [step_score(solution, step) for step in range(count)]
+        scores = [score for score in found if score is not None]
+        if len(scores) < count:
+            above, up_to = math.inf, -math.inf
+        elif error is None:
+            above, up_to = -math.inf, min(scores)
+        else:
+            above, up_to = scores[-1], min(scores[:-1], default=math.inf)
+        cases.append(_Case(solution.problem, error is not None, above, up_to))
+    if not cases:
+        raise UserError("No solution is labelled up to its first error or to its end.")
+    return cases
+
+
+def _first_wrong(solution: Solution) -> int | None:
+    labels = enumerate(solution.labels or ())
+    return next((i for i, x in labels if x is not None and label_class(x) == "negative"), None)
+
+
+def _f1(flawed: np.ndarray, clean: np.ndarray) -> np.ndarray:
+    return _ratio(2 * flawed * clean, flawed + clean)
+
+
+def _ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
+    return np.divide(top, bottom, out=np.zeros_like(top), where=bottom > 0)

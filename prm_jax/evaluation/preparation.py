@@ -1,0 +1,30 @@
+"""Fills in what a file leaves out before it is evaluated: verdicts, answers and scores."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from prm_jax.aggregates import aggregate
+from prm_jax.evaluation.pools import records_answers
+from prm_jax.grading import answer_of, grade
+from prm_jax.records import Solution
+
+
+def with_verdicts(solutions: Sequence[Solution]) -> list[Solution]:
+    """Grades the rows without `correct`. Given verdicts stand."""
+    fresh = iter(grade(s for s in solutions if s.correct is None)[0])
+    graded = [next(fresh) if s.correct is None else s for s in solutions]
+    if records_answers([s for s in solutions if s.correct is not None]):
+        return graded
+    # The verdicts came without answers, which votes need.
+    return [dataclasses.replace(s, final_answer=answer_of(s)) for s in graded]
+
+
+def with_scores(solutions: Sequence[Solution], name: str) -> list[Solution]:
+    """Each `score` replaced by an aggregate of the step scores."""
+    scored = []
+    for solution in solutions:
+        if solution.step_scores is None and (solution.steps or solution.score is not None):
+            raise solution.error(f"no step scores to take the {name} of")
+        score = aggregate(solution.step_scores or (), name)
+        scored.append(dataclasses.replace(solution, score=score))
+    return scored

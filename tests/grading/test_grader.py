@@ -1,0 +1,162 @@
+import os
+import signal
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from prm_jax.errors import UserError
+from prm_jax.grading import answer_groups, grade, pool
+from prm_jax.records import Solution
+
+UNEQUAL = [
+    ("3^{-40}", "3^{-41}"),
+    ("3^{-400}", "3^{-401}"),
+    ("(1, 3^{-400})", "(1, 3^{-401})"),
+    ("3^{-40}x", "3^{-41}x"),
+    (".0000672", ".0000671"),
+    ("7", r"7\sqrt(3)"),
+    (r"\pm 6", "6"),
+    ("4:30", "2:30"),
+    ("4:30", "2:15"),
+    ("(1,2)", "(2,1)"),
+    ("-1 1/2", "-1/2"),
+    ("2t", "2"),
+    ("52_8", "52_9"),
+    ("1,2", "1.2"),
+    (r"\frac{1}{2}", r"\frac{1}{2} \nonsense{"),
+]
+EQUAL = [
+    (r"\text{27}", "27"),
+    (r"\dfrac{3}{4}", "0.75"),
+    (r"12,\!500", "12500"),
+    (r"\sqrt{8}", r"2\sqrt2"),
+    ("-1 1/2", "-3/2"),
+    ("1/3", "0.333333"),
+    ("x=5", "5"),
+    (r"90^\circ", "90"),
+    (r"50\%", "50"),
+    (r"\$18.90", "18.9"),
+    ("5 m", "5"),
+    ("(x+1)^2", "x^2+2x+1"),
+    ("a + b + c", "c + b + a"),
+    (r"\text{east}", "East"),
+    ("1, -2", "-2, 1"),
+    (r"(1, \frac{9}{2})", "(1, 4.5)"),
+    (r"(2, \infty)", r"\left(2,\infty\right)"),
+    ("1 + 2i", "2i + 1"),
+]
+
+
+def answering(gold, *answers):
+    return [Solution("p", (rf"So $\boxed{{{answer}}}$.",), gold) for answer in answers]
+
+
+def verdicts(gold, *answers):
+    return [solution.correct for solution in grade(answering(gold, *answers))[0]]
+
+
+@pytest.mark.parametrize(("a", "b"), UNEQUAL)
+def test_wrong_answers_are_rejected(a, b):
+    assert verdicts(a, b) == verdicts(b, a) == [False]
+    assert sorted(answer_groups([a, b])) == [0, 1]
+
+
+@pytest.mark.parametrize(("a", "b"), EQUAL)
+def test_right_answers_are_accepted(a, b):
+    assert verdicts(a, b) == verdicts(b, a) == [True]
+    assert answer_groups([a, b]) == [0, 0]
+
+
+def test_fills_answers_and_counts_verdicts():
+    texts = ["The answer is 1,250.", "The answer is -3.", "1000 + 250 = 1250."]
+    graded, counts = grade(Solution("p", (text,), "1250", extra={"id": 1}) for text in texts)
+    assert [(s.final_answer, s.correct) for s in graded] == [
+        ("1,250", True),
+        ("-3", False),
+        (None, False),
+    ]
+    assert counts == {"right": 1, "wrong": 1, "answerless": 1, "undecided": 0}
+    assert all(s.extra == {"id": 1} for s in graded)
+
+
+def test_a_given_answer_stands_and_gold_may_be_a_worked_solution():
+    solution = Solution("p", ("The answer is 3.",), "2 + 2 = 4\n#### 4", final_answer=r"\boxed{4}")
+    assert grade([solution])[0][0].correct
+
+
+@pytest.mark.parametrize("gold", [None, " "])
+def test_a_missing_gold_answer_is_refused(gold):
+    with pytest.raises(UserError, match="pool.jsonl:7: no gold answer"):
+        grade([Solution("p", ("The answer is 3.",), gold, origin="pool.jsonl:7")])
+
+
+def test_plain_numbers_need_no_worker(monkeypatch):
+    monkeypatch.setattr(pool, "call", None)
+    assert verdicts("18", "18", "018", "18.0", "-18", "1" * 5000) == [True] * 3 + [False] * 2
+    assert answer_groups(["7", None, "-7", "07", "1,000", "1000"]) == [0, None, 1, 0, 2, 2]
+
+
+def test_groups_ignore_row_order():
+    answers = ["x=1", "1", "y=1", r"\frac12", "0.5", None, "2"]
+    assert answer_groups(answers) == answer_groups(answers[::-1])[::-1] == [0, 0, 0, 2, 2, None, 1]
+
+
+def test_answers_that_hang_are_undecided_even_from_a_thread(caplog):
+    answers = ["7^{7^{7^{7}}}", "(10^{8})!", "{" * 3000 + "5" + "}" * 3000, "4", r"\frac{8}{2}"]
+    with ThreadPoolExecutor() as executor:
+        graded, counts = executor.submit(grade, answering("4", *answers), 0.5).result()
+    assert [s.correct for s in graded] == [False, False, False, True, True]
+    assert [s.extra for s in graded[:2]] == [{"undecided": True}] * 2
+    assert counts["undecided"] == caplog.text.count("undecided whether") >= 2
+    assert sum(counts.values()) == 5
+
+
+def test_an_answer_that_hangs_votes_alone(caplog):
+    assert answer_groups(["4", "7^{7^{7^{7}}}", r"\frac82", "x"]) == [0, 2, 0, 1]
+    assert caplog.text.count("undecided") == 1
+
+
+def test_a_starved_worker_changes_no_verdict():
+    assert pool.call("equal", "2", "4/2")
+    worker = pool._idle[-1]._process.pid
+    os.kill(worker, signal.SIGSTOP)
+    threading.Timer(1.0, os.kill, (worker, signal.SIGCONT)).start()
+    assert grade(answering("2", "6/3"), cpu_seconds=0.5)[1]["right"] == 1
+
+
+def test_results_are_cached(monkeypatch):
+    assert verdicts("2", "8/4") == [True]
+    monkeypatch.setattr(pool, "_take_worker", None)
+    assert verdicts("2", "8/4") == [True]
+
+
+def test_model_text_is_never_run(tmp_path):
+    """Run as a script with no `__main__` guard, which a worker must not run again."""
+    (tmp_path / "script.py").write_text(
+        """
+import sys
+from prm_jax import evaluation, grading, records
+texts = ['len("abc")', 'open("canary.txt","w")', '6/2']
+solutions = [records.Solution("p", (), "3", final_answer=text) for text in texts]
+print([s.correct for s in grading.grade(solutions)[0]], grading.answer_groups(texts))
+print({"jax", "math_verify", "sympy"} & set(sys.modules))
+"""
+    )
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
+    output = subprocess.check_output(
+        [sys.executable, "script.py"], cwd=tmp_path, env=environment, text=True
+    )
+    assert output == "[False, False, True] [1, 2, 0]\nset()\n"
+    assert os.listdir(tmp_path) == ["script.py"]
+
+
+def test_a_worker_that_cannot_start_is_an_error_and_no_verdict(tmp_path, monkeypatch):
+    (tmp_path / "math_verify.py").write_text("raise ImportError('not installed')")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(pool, "_idle", [])
+    with pytest.raises(UserError, match="needs math-verify.*not installed"):
+        verdicts("1", "17/17")
