@@ -63,6 +63,7 @@ def _dispatch(arguments: list[str]) -> None:
         print(command.__doc__)
         print(flag_values.get_help(include_special_flags=False))
         return
+    arguments = getattr(command, "rewrite_arguments", list)(arguments)
     _, *left_over = flag_values([name, *arguments])
     if left_over:
         raise flags.Error(f"Unexpected argument {left_over[0]!r}: flags look like --name=value.")

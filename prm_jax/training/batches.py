@@ -10,10 +10,15 @@ import numpy as np
 
 from prm_jax.data.packing import Packing, Row, pack
 from prm_jax.data.rendering import Rendered
+from prm_jax.errors import UserError
 from prm_jax.training.settings import TrainSettings
 
 # A named tuple of arrays with a field `weight`, whose sum divides the loss.
 Batch = Any
+
+
+class NothingToLearnError(UserError):
+    """No solution gives the objective anything to train on."""
 
 
 @dataclasses.dataclass(frozen=True)

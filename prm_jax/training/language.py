@@ -13,11 +13,10 @@ from jax import Array
 
 from prm_jax.data.packing import Row, Tokens
 from prm_jax.data.rendering import Renderer
-from prm_jax.errors import UserError
 from prm_jax.model import heads
 from prm_jax.model.decoder import Decoder, Params
 from prm_jax.records import Solution
-from prm_jax.training.batches import Examples, packing_counts, training_rows
+from prm_jax.training.batches import Examples, NothingToLearnError, packing_counts, training_rows
 from prm_jax.training.settings import TrainSettings
 
 
@@ -66,7 +65,9 @@ def language_examples(
     everything = map(renderer.render_with_end, solutions)
     rendered = [one for one in everything if len(one) <= settings.max_length]
     if not rendered:
-        raise UserError(f"None of {len(solutions)} solutions fits {settings.max_length} tokens.")
+        raise NothingToLearnError(
+            f"None of {len(solutions)} solutions fits {settings.max_length} tokens."
+        )
     packing = training_rows(rendered, settings, seed)
 
     def arrays(row: Row) -> LanguageBatch:

@@ -11,12 +11,11 @@ from jax import Array
 
 from prm_jax.data.packing import Row, Tokens
 from prm_jax.data.rendering import Rendered, Renderer
-from prm_jax.errors import UserError
 from prm_jax.model import heads
 from prm_jax.model.decoder import Decoder, Params
 from prm_jax.records import Solution, label_class
 from prm_jax.supervision import Predictions, Supervision, Targets
-from prm_jax.training.batches import Examples, packing_counts, training_rows
+from prm_jax.training.batches import Examples, NothingToLearnError, packing_counts, training_rows
 from prm_jax.training.settings import TrainSettings
 
 
@@ -67,9 +66,10 @@ def reward_examples(
             rendered.append(fitting)
             targets.append(taught)
     if not any(t.weight[: len(r.step_ends)].any() for r, t in zip(rendered, targets, strict=True)):
-        raise UserError(
+        raise NothingToLearnError(
             f"Nothing to learn from in {len(solutions)} solutions: {dict(counts)}. Process "
-            "supervision needs `labels`, and outcome supervision `correct` or `gold_answer`."
+            "supervision needs `labels`, outcome supervision `correct` or `gold_answer`, and both "
+            f"a step within max_length={settings.max_length}."
         )
     packing = training_rows(rendered, settings, seed)
     at_tokens = supervision.trains_at == "tokens"

@@ -1,0 +1,1 @@
+"""Shipped configs: values and grids."""

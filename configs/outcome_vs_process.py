@@ -1,0 +1,124 @@
+"""Outcome against process supervision, at four scales. Each scale changes the demo's values."""
+
+from ml_collections import ConfigDict
+
+from prm_jax.data.arithmetic import Mistakes, TaskSettings
+from prm_jax.errors import unknown_name
+from prm_jax.inference.sampler import SampleSettings
+from prm_jax.inference.scorer import ScoreSettings
+from prm_jax.jobs.backbone import Backbone
+from prm_jax.jobs.config import SupervisionSection, section
+from prm_jax.jobs.planning import data_section
+from prm_jax.model.runtime import RuntimeSettings
+from prm_jax.training.settings import TrainSettings
+
+
+def get_config(scale: str = "demo") -> ConfigDict:
+    scales = {"smoke": _smoke, "demo": _demo, "real": _real, "full": _full}
+    if scale not in scales:
+        raise unknown_name("scale", scale, scales)
+    config = scales[scale]()
+    del config.train.learning_rate  # `learning_rates` sets it.
+    return config
+
+
+def _demo() -> ConfigDict:
+    config = ConfigDict()
+    config.experiment = "outcome_vs_process"
+    config.seeds = (0,)
+    config.n = ()  # If empty, the powers of two up to the samples a problem.
+    config.model = section(Backbone())
+    config.runtime = section(RuntimeSettings())
+    config.task = section(TaskSettings())
+
+    config.data = data_section()
+    config.data.pool = ""  # Candidates for best-of-N, in place of the generator's.
+    config.data.pool_problems = 0
+    config.data.test_fraction = 0.2  # Held out of `data.train` if nothing else is there to test on.
+
+    config.generator = ConfigDict()
+    config.generator.data = ""  # Problems with reference solutions, in place of the built-in task.
+    config.generator.test_data = ""
+    config.generator.demonstrations = 20_000
+    config.generator.mistakes = section(Mistakes(habit=0.4, slip=0.1))
+    config.generator.train = section(_from_nothing(steps=1000))
+    config.generator.sample = section(SampleSettings(max_tokens=40, batch_size=256))
+
+    config.pools = ConfigDict()
+    config.pools.train_problems, config.pools.train_samples = 10_000, 4
+    config.pools.validation_problems, config.pools.validation_samples = 200, 32
+    config.pools.test_problems, config.pools.test_samples = 500, 32
+
+    config.process = SupervisionSection({"name": "process"})
+    config.outcome = SupervisionSection({"name": "outcome"})
+    config.outcome_data = "same"  # Or `samples`: the generator's, while process has `data.train`.
+    config.outcome_epochs = 0.0  # If 0, `train.epochs`.
+    config.start_from = "generator"  # Or `backbone`, which is also the case without a generator.
+    config.train = section(_from_nothing(steps=1500))
+    config.learning_rates = (1e-2, 2e-2)
+    config.score = section(ScoreSettings(max_length=2048, row_length=128))
+    return config
+
+
+def _from_nothing(steps: int) -> TrainSettings:
+    """Muon, because under AdamW models this small learn little in the time."""
+    return TrainSettings(
+        steps=steps,
+        batch_size=8,
+        micro_batch_size=0,
+        max_length=128,
+        optimizer="muon",
+        learning_rate=1e-2,
+        warmup=0.05,
+        schedule="linear",
+        evaluations=1,
+    )
+
+
+def _smoke() -> ConfigDict:
+    config = _demo()
+    config.model.update(width=32, layers=1, mlp_width=32)
+    config.generator.demonstrations = 300
+    config.generator.train.update(steps=60, batch_size=4, learning_rate=3e-2)
+    config.pools.update(train_problems=32, validation_problems=8, test_problems=16)
+    config.pools.update(validation_samples=4, test_samples=4)
+    config.train.update(steps=10, batch_size=2, max_length=512)
+    return config
+
+
+def _real() -> ConfigDict:
+    """SmolLM2 on PRM800K phase 1, in what two CPU cores can do."""
+    config = _demo()
+    config.model.pretrained = "HuggingFaceTB/SmolLM2-135M"
+    config.data.train = "tfds:prm800k/phase1_train"
+    config.data.test = "tfds:prm800k/phase1_test"
+    config.data.update(validation_problems=8, pool_problems=20)
+    # Few phase 1 paths reach an answer, so they cannot train a final-answer model.
+    config.outcome.name = "outcome_from_steps"
+    config.train = section(
+        TrainSettings(steps=160, batch_size=1, max_length=1024, frozen_layers=22, evaluations=1)
+    )
+    config.learning_rates = (2e-4,)
+    config.score = section(ScoreSettings(max_length=2048))
+    return config
+
+
+def _full() -> ConfigDict:
+    """The paper's data, sample counts and epochs. It publishes no rate or batch size."""
+    config = _demo()
+    config.n = (1, 10, 25, 50, 75, 100, 200, 300, 400, 500, 750, 1000, 1250, 1500, 1860)
+    config.model.pretrained = "Qwen/Qwen2.5-Math-7B"
+    config.runtime.update(data=1, fsdp=-1, remat=True)
+    config.data.update(train="tfds:prm800k/train", test="tfds:prm800k/test")
+    config.data.validation_fraction = 0.02
+    config.data.read.paper_filter = True
+    config.generator.update(data="tfds:math/train", test_data="tfds:math/test", demonstrations=0)
+    config.generator.train = section(TrainSettings(epochs=1.0, batch_size=32, max_length=4096))
+    config.generator.sample = section(SampleSettings(temperature=1.0, max_tokens=1024))
+    config.pools.update(train_problems=0, train_samples=100, validation_problems=0)
+    config.pools.update(validation_samples=64, test_problems=0, test_samples=1860)
+    config.update(outcome_data="samples", outcome_epochs=1.0, start_from="backbone")
+    config.train = section(TrainSettings(epochs=2.0, batch_size=32, max_length=4096))
+    config.learning_rates = (2e-6, 1e-5)
+    config.score = section(ScoreSettings(max_length=4096))
+    return config

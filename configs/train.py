@@ -1,0 +1,30 @@
+"""One reward model from a pretrained backbone and a file of labelled or graded solutions."""
+
+import jax
+from ml_collections import ConfigDict
+
+from prm_jax.inference.scorer import ScoreSettings
+from prm_jax.jobs.backbone import Backbone
+from prm_jax.jobs.config import SupervisionSection, section
+from prm_jax.jobs.planning import data_section
+from prm_jax.model.runtime import RuntimeSettings
+from prm_jax.training.settings import TrainSettings
+
+
+def get_config() -> ConfigDict:
+    config = ConfigDict()
+    config.experiment = "train"
+    config.seed = 0
+    config.model = section(Backbone(pretrained="HuggingFaceTB/SmolLM2-135M"))
+    config.data = data_section()
+    config.supervision = SupervisionSection({"name": "process"})
+    config.score = section(ScoreSettings())
+    if jax.default_backend() == "cpu":
+        config.runtime = section(RuntimeSettings())
+        config.train = section(TrainSettings(batch_size=1, learning_rate=5e-5))
+        config.data.validation_problems = 20
+    else:
+        config.runtime = section(RuntimeSettings(data=1, fsdp=-1, remat=True))
+        rows = max(8, jax.device_count())
+        config.train = section(TrainSettings(batch_size=rows, max_length=4096))
+    return config

@@ -1,0 +1,1 @@
+"""Shipped experiments: the jobs of a table, and how their results become it."""

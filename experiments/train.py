@@ -1,0 +1,56 @@
+"""Trains one reward model, and leaves it in `WORKDIR/model`."""
+
+from ml_collections import ConfigDict
+
+from prm_jax.errors import UserError
+from prm_jax.jobs import data, graph
+from prm_jax.jobs.backbone import MODEL
+from prm_jax.jobs.config import from_section
+from prm_jax.jobs.planning import Planner
+from prm_jax.jobs.training import Variant
+from prm_jax.jobs.workdir import Workdir
+from prm_jax.report import summaries
+from prm_jax.report.results import ALL_SEEDS, Findings, Plan, Result, Table
+from prm_jax.training.settings import TrainSettings
+
+
+def plan(config: ConfigDict) -> Plan:
+    if config.seed < 0:
+        raise UserError(f"seed must be 0 or more, not {config.seed}.")
+    planner = Planner(config)
+    variant = Variant.from_section(config.supervision)
+    train, validation, _ = planner.training_files(grade="finished")
+    settings = from_section(TrainSettings, config.train)
+    model = planner.reward_model(
+        planner.backbone, variant, (train, validation), settings, config.seed
+    )
+    sets = {"validation": validation}
+    wanted = [model]
+    if config.data.test:
+        sets["test"] = planner.whole_file("test")
+        wanted.insert(
+            0, data.count_overlap.job("count-overlap", train=(train,), test=(sets["test"],))
+        )
+    aurocs = {
+        name: summaries.auroc_jobs(name, {config.seed: planner.score(model, solutions)})
+        for name, solutions in sets.items()
+    }
+    jobs = graph.in_order([*wanted, *(by_seed[ALL_SEEDS] for by_seed in aurocs.values())])
+
+    def findings(workdir: Workdir) -> Findings:
+        results = [
+            r for name, by in aurocs.items() for r in summaries.auroc_results(workdir, name, by)
+        ]
+        loss = workdir.metrics(model)["held_out_loss"]
+        if loss is not None:
+            results += [Result("validation", s, None, "loss", loss) for s in aurocs["validation"]]
+        # AUROC compares across supervision variants, as their losses do not.
+        auroc = workdir.metrics(aurocs["validation"][ALL_SEEDS])["auroc"]
+        return Findings(
+            [Table("train", f"Reward model: {variant.label}", results)],
+            summaries.job_notes(workdir, jobs),
+            model=workdir.folder(model) / MODEL,
+            merit=auroc[0] if auroc else -(loss or 0.0),
+        )
+
+    return Plan(jobs, findings)

@@ -1,0 +1,1 @@
+"""Experiments as graphs of jobs that talk through folders."""

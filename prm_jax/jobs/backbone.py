@@ -1,0 +1,72 @@
+"""The model that training starts from: a pretrained one, or a small one made from nothing."""
+
+import dataclasses
+import functools
+from pathlib import Path
+
+import jax
+
+from prm_jax.data import arithmetic
+from prm_jax.data.rendering import Renderer, Template, unescape
+from prm_jax.errors import UserError
+from prm_jax.model import hub
+from prm_jax.model.architecture import Architecture
+from prm_jax.model.decoder import Decoder
+from prm_jax.model.folder import Model, load_model, read_description
+from prm_jax.model.runtime import Runtime, RuntimeSettings
+
+MODEL = "model"  # Where in its folder a job leaves a model.
+
+
+@dataclasses.dataclass(frozen=True)
+class Backbone:
+    """Attributes:
+    pretrained: A hub name or a folder. If empty, the model is new, with the sizes below and the
+      built-in task's tokenizer.
+    delimiter: Follows every step. If empty: the one stored with the model, else a blank line.
+    """
+
+    pretrained: str = ""
+    delimiter: str = ""
+    width: int = 64
+    layers: int = 3
+    heads: int = 2
+    mlp_width: int = 128
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        return hub.revision(self.pretrained) if self.pretrained else ""
+
+    def architecture(self) -> Architecture:
+        if self.pretrained:
+            return hub.read_architecture(hub.locate(self.pretrained, weights=False))
+        if min(self.width, self.layers, self.heads) < 1 or self.width % (2 * self.heads):
+            raise UserError(f"A new model's width must be a multiple of twice its heads: {self}.")
+        return Architecture(
+            vocabulary=len(arithmetic.make_tokenizer()),
+            width=self.width,
+            layers=self.layers,
+            heads=self.heads,
+            kv_heads=self.heads,
+            head_width=self.width // self.heads,
+            mlp_width=self.mlp_width,
+        )
+
+    def open(self, runtime: Runtime, seed: int) -> Model:
+        if self.pretrained:
+            stored, _ = read_description(hub.locate(self.pretrained, weights=False))
+            return load_model(self.pretrained, runtime, self._with_delimiter(stored))
+        decoder = Decoder(self.architecture(), runtime)
+        renderer = Renderer(arithmetic.make_tokenizer(), self._with_delimiter(arithmetic.TEMPLATE))
+        return Model(decoder, runtime.place(decoder.init(jax.random.key(seed))), renderer)
+
+    def _with_delimiter(self, template: Template) -> Template:
+        delimiter = unescape(self.delimiter) or template.delimiter
+        return dataclasses.replace(template, delimiter=delimiter)
+
+
+def open_model(model: Backbone | Path, runtime: RuntimeSettings, seed: int = 0) -> Model:
+    """A stage's `model` argument, which is a backbone or the folder of the job that made one."""
+    if isinstance(model, Backbone):
+        return model.open(Runtime.create(runtime), seed)
+    return load_model(model / MODEL, Runtime.create(runtime))

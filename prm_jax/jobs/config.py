@@ -1,0 +1,97 @@
+"""Loads a config by name or path, and applies overrides and sweeps to it."""
+
+import dataclasses
+import inspect
+import itertools
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypeVar
+
+from ml_collections import ConfigDict
+
+from prm_jax import plugins, supervision
+from prm_jax.errors import UserError, unknown_name
+
+T = TypeVar("T")
+
+_BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
+_LIST_ITEM = re.compile(r"\([^)]*\)|\[[^\]]*\]|[^,]+")
+
+
+class SupervisionSection(ConfigDict):
+    """Names a supervision variant. The variant's own options become further keys."""
+
+
+def section(settings: Any) -> ConfigDict:
+    """A dataclass of settings as part of a config."""
+    return ConfigDict(dataclasses.asdict(settings))
+
+
+def from_section(kind: type[T], values: ConfigDict, **replaced: Any) -> T:
+    """The way back: below `jobs`, code takes frozen dataclasses and no ConfigDict."""
+    return kind(**(values.to_dict() | replaced))
+
+
+def load_config(name: str, overrides: Mapping[str, str] | None = None) -> ConfigDict:
+    """Args:
+    name: A shipped config or a file's path, then optionally `:scale`.
+    overrides: Values as typed, by dotted key. Each is read as the type of the key's default.
+    """
+    source, scale = re.fullmatch(r"(.*?)(?::(\w+))?", name, re.DOTALL).groups()  # type: ignore[union-attr]
+    get_config = getattr(plugins.load("configs", source), "get_config", None)
+    if get_config is None:
+        raise UserError(f"{source} is not a config: it has no function `get_config`.")
+    if scale and not inspect.signature(get_config).parameters:
+        raise UserError(f"Config {source} has no scales; leave out ':{scale}'.")
+    config = get_config(scale) if scale else get_config()
+    overrides = overrides or {}
+    # A plug-in's options exist only once it is known which plug-in is meant.
+    for key, part in list(_walk(config)):
+        if isinstance(part, SupervisionSection):
+            part.name = overrides.get(f"{key}.name", part.name)
+            part.update(supervision.default_options(part.name) | part.to_dict())
+    values = {key: value for key, value in _walk(config) if not isinstance(value, ConfigDict)}
+    for key, text in overrides.items():
+        if key not in values:
+            raise unknown_name("config key", key, values)
+        try:
+            value = _parse(text, values[key])
+        except (ValueError, KeyError) as error:
+            raise UserError(f"{key} takes a value like {values[key]!r}, not {text!r}.") from error
+        config[key] = value
+    return config.lock()
+
+
+def sweep_points(sweeps: Sequence[str]) -> list[dict[str, str]]:
+    """Every combination of `KEY=a,b` lists, as overrides. No list gives one empty combination."""
+    axes: dict[str, list[str]] = {}
+    for sweep in sweeps:
+        key, _, values = sweep.partition("=")
+        key = key.removeprefix("config.")
+        if not values or key in axes:
+            raise UserError(f"--sweep takes KEY=a,b with each key once, not {sweep!r}.")
+        axes[key] = list(dict.fromkeys(item.strip() for item in _LIST_ITEM.findall(values)))
+    return [dict(zip(axes, point, strict=True)) for point in itertools.product(*axes.values())]
+
+
+def _walk(config: ConfigDict, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in config.items():
+        yield prefix + key, value
+        if isinstance(value, ConfigDict):
+            yield from _walk(value, f"{prefix}{key}.")
+
+
+def _parse(text: str, like: Any) -> Any:
+    if isinstance(like, bool):
+        return _BOOLEANS[text.lower()]
+    if isinstance(like, tuple | list):
+        items = [item.strip().strip("'\"") for item in text.strip("()[] ").split(",")]
+        return type(like)(_parse(item, like[0] if like else None) for item in items if item)
+    if like is None:  # No default tells the type.
+        for kind in (int, float):
+            try:
+                return kind(text)
+            except ValueError:
+                continue
+        return text
+    return type(like)(text)

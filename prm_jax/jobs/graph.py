@@ -1,0 +1,87 @@
+"""A job, and the hash that names its folder."""
+
+import dataclasses
+import functools
+import hashlib
+import json
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+Metrics = dict[str, Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Stage:
+    """A function `(folder, **arguments) -> metrics` that writes its results into the folder."""
+
+    function: Callable[..., Metrics]
+    version: int
+
+    def job(self, name: str, **arguments: Any) -> "Job":
+        """Plans a call. A job among the arguments, or in a tuple of them, arrives as its folder."""
+        return Job(name, self, arguments)
+
+
+def stage(version: int) -> Callable[[Callable[..., Metrics]], Stage]:
+    """Marks a stage. Raise `version` whenever a change alters its results."""
+    return lambda function: Stage(function, version)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Job:
+    name: str
+    stage: Stage
+    arguments: dict[str, Any]
+
+    @functools.cached_property
+    def folder_name(self) -> str:
+        """Changes with all that can change the results, and with nothing else."""
+        identity = [self.stage.function.__name__, self.stage.version, describe(self.arguments)]
+        digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
+        return f"{self.name}-{digest[:12]}"
+
+    @functools.cached_property
+    def depth(self) -> int:
+        return max((job.depth + 1 for job in self.inputs()), default=0)
+
+    def inputs(self) -> Iterator["Job"]:
+        for value in self.arguments.values():
+            items = value if isinstance(value, tuple) else (value,)
+            yield from (item for item in items if isinstance(item, Job))
+
+
+def describe(value: Any, everything: bool = False) -> Any:
+    """A job's arguments as JSON.
+
+    Dataclass fields with `compare=False` do not affect results, and appear only in `everything`.
+    What lies outside the arguments, such as a file's content, enters through a `fingerprint`.
+    """
+    if isinstance(value, Job):
+        return value.folder_name
+    if dataclasses.is_dataclass(value):
+        names = [field.name for field in dataclasses.fields(value) if field.compare or everything]
+        names += ["fingerprint"] if hasattr(value, "fingerprint") else []
+        value = {name: getattr(value, name) for name in names}
+    if isinstance(value, dict):
+        return {key: describe(item, everything) for key, item in value.items()}
+    if isinstance(value, tuple | list):
+        return [describe(item, everything) for item in value]
+    return value
+
+
+def in_order(wanted: Iterable[Job]) -> list[Job]:
+    """These jobs and all that they need, each once.
+
+    The shallowest come first, so every file is read and checked before any training starts.
+    """
+    found: dict[str, Job] = {}
+
+    def visit(job: Job) -> None:
+        if job.folder_name not in found:
+            for needed in job.inputs():
+                visit(needed)
+            found[job.folder_name] = job
+
+    for job in wanted:
+        visit(job)
+    return sorted(found.values(), key=lambda job: job.depth)

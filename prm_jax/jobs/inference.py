@@ -1,0 +1,54 @@
+"""Stages that run a trained model."""
+
+import dataclasses
+from pathlib import Path
+
+from prm_jax import grading
+from prm_jax.data import arithmetic
+from prm_jax.inference.sampler import SampleSettings, sample
+from prm_jax.inference.scorer import ScoreSettings, score
+from prm_jax.jobs.backbone import Backbone, open_model
+from prm_jax.jobs.data import load_solutions, save_solutions
+from prm_jax.jobs.graph import Metrics, stage
+from prm_jax.model.runtime import RuntimeSettings
+from prm_jax.records import Problem, by_problem
+
+
+@stage(version=1)
+def sample_pool(
+    folder: Path,
+    model: Backbone | Path,
+    data: Path,
+    samples: int,
+    settings: SampleSettings,
+    runtime: RuntimeSettings,
+    seed: int,
+    check_steps: bool,
+) -> Metrics:
+    """Samples solutions to the problems in `data` and grades them.
+
+    Args:
+      check_steps: Also label their steps with the built-in task's exact checker.
+    """
+    problems = []
+    for text, (first, *_) in by_problem(load_solutions(data)).items():
+        if first.gold_answer is None:
+            raise first.error("samples cannot be graded, for this problem has no gold answer")
+        problems.append(Problem(text, first.gold_answer, first.extra))
+    pool = sample(open_model(model, runtime), problems, samples, settings, seed)
+    pool, verdicts = grading.grade(pool)
+    metrics: Metrics = {"verdicts": verdicts}
+    if check_steps:
+        pool = [dataclasses.replace(one, labels=arithmetic.check_steps(one)) for one in pool]
+        lucky = [one for one in pool if one.correct and one.first_error is not None]
+        metrics["correct_by_wrong_steps"] = len(lucky)
+    return metrics | save_solutions(folder, pool)
+
+
+@stage(version=1)
+def score_solutions(
+    folder: Path, model: Path, data: Path, settings: ScoreSettings, runtime: RuntimeSettings
+) -> Metrics:
+    scored = score(open_model(model, runtime), load_solutions(data), settings)
+    truncated = sum("truncated" in solution.extra for solution in scored)
+    return save_solutions(folder, scored) | {"truncated": truncated}

@@ -1,0 +1,84 @@
+"""Stages that measure solutions, so that a report has only stored numbers to read."""
+
+import dataclasses
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from prm_jax import evaluation, files
+from prm_jax.errors import UserError
+from prm_jax.jobs.data import load_solutions, save_solutions
+from prm_jax.jobs.graph import Metrics, stage
+from prm_jax.records import Solution, by_problem
+
+_CURVES = "by_problem.json"
+_SELECTORS = {
+    "best_of_n": evaluation.best_of_n,
+    "weighted": evaluation.weighted_vote,
+    "majority": evaluation.majority_vote,
+    "pass_at_n": evaluation.pass_at_n,
+}
+
+
+@stage(version=1)
+def measure_selection(
+    folder: Path, data: Path, selectors: tuple[str, ...], n: tuple[int, ...]
+) -> Metrics:
+    """Each problem's accuracy under each way of selecting from N samples.
+
+    Args:
+      n: If empty, the powers of two up to the samples that every problem has, and that number.
+    """
+    solutions = load_solutions(data)
+    ns = sorted(set(n)) or _default_ns(solutions)
+    curves = {name: _SELECTORS[name](solutions, ns) for name in selectors}
+    files.write_text(folder / _CURVES, json.dumps({k: v.tolist() for k, v in curves.items()}))
+    return {"n": ns} | {name: curve.mean(axis=0).tolist() for name, curve in curves.items()}
+
+
+def load_curves(folder: Path, selector: str) -> np.ndarray:
+    """What `measure_selection` found: [problems, N]."""
+    return np.array(json.loads((folder / _CURVES).read_text(encoding="utf-8"))[selector])
+
+
+@stage(version=1)
+def measure_steps(
+    folder: Path, runs: tuple[Path, ...], minus: tuple[Path, ...] | None = None
+) -> Metrics:
+    """Step AUROC of scored solutions, one job a seed; with `minus`, a paired difference.
+
+    `auroc` is None if the scored steps are all right or all wrong.
+    """
+    loaded = [load_solutions(run) for run in runs]
+    metrics: Metrics = {"unscored": evaluation.unscored_ratings(loaded[0]), "auroc": None}
+    if len({r.right for r in evaluation.steps.ratings(loaded[0]) if r.score is not None}) < 2:
+        return metrics
+    if minus is None:
+        return metrics | {"auroc": evaluation.step_auroc(loaded)}
+    others = [load_solutions(run) for run in minus]
+    return metrics | {"auroc": evaluation.step_auroc_difference(loaded, others)}
+
+
+@stage(version=1)
+def score_by_position(folder: Path, train: Path, scored: Path) -> Metrics:
+    """The baseline that knows only a step's position and length.
+
+    It scores the very steps that a model could in `scored`, so that the two compare fairly.
+    """
+    by_model = load_solutions(scored)
+    by_baseline = evaluation.position_length_baseline(load_solutions(train), by_model)
+    masked = []
+    for model, baseline in zip(by_model, by_baseline, strict=True):
+        pairs = zip(model.step_scores or (), baseline.step_scores or (), strict=True)
+        step_scores = tuple(None if read is None else score for read, score in pairs)
+        masked.append(dataclasses.replace(baseline, step_scores=step_scores))
+    return save_solutions(folder, masked)
+
+
+def _default_ns(solutions: Sequence[Solution]) -> list[int]:
+    if not solutions:
+        raise UserError("There are no solutions to choose among: too few problems to hold out.")
+    most = min(map(len, by_problem(solutions).values()))
+    return sorted({most, *(1 << power for power in range(most.bit_length()))})

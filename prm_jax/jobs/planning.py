@@ -1,0 +1,179 @@
+"""From config sections to the jobs that experiments have in common.
+
+Experiments that plan a job from equal values get the same folder, and so share its work.
+"""
+
+import functools
+
+from ml_collections import ConfigDict
+
+from prm_jax.data import arithmetic, readers
+from prm_jax.errors import UserError
+from prm_jax.inference.sampler import SampleSettings
+from prm_jax.inference.scorer import ScoreSettings
+from prm_jax.jobs import data, inference, training
+from prm_jax.jobs.backbone import Backbone
+from prm_jax.jobs.config import from_section, section
+from prm_jax.jobs.graph import Job
+from prm_jax.model.runtime import RuntimeSettings
+from prm_jax.training.settings import TrainSettings
+
+
+def data_section() -> ConfigDict:
+    """The keys `data.*`. Paths take a file, a glob or `tfds:NAME/SPLIT`."""
+    config = ConfigDict()
+    config.train = ""  # Labelled or graded solutions.
+    config.validation = ""  # If empty, `validation_fraction` of the training problems.
+    config.test = ""  # Labelled solutions, for step AUROC.
+    config.validation_fraction = 0.05
+    # Seeded subsets of that many problems; 0 is all.
+    config.train_problems = config.validation_problems = config.test_problems = 0
+    config.seed = 0  # Of splits, subsets and test problems, which all training seeds share.
+    config.read = section(readers.ReadOptions())
+    return config
+
+
+class Planner:
+    """Reads the sections `model`, `runtime`, `data` and `score`."""
+
+    def __init__(self, config: ConfigDict) -> None:
+        self.config = config
+        self.backbone = from_section(Backbone, config.model)
+        self.runtime = from_section(RuntimeSettings, config.runtime)
+        self.source = functools.cache(self._source)
+
+    def read(self, name: str, key: str, part: data.Part, grade: str = "none") -> Job:
+        """A job that reads part of the source at the config's `key`."""
+        return data.read_source.job(f"read-{name}", source=self.source(key), part=part, grade=grade)
+
+    def training_files(self, grade: str, test_fraction: float = 0.0) -> tuple[Job, Job, Job]:
+        """Training, validation and held-out test solutions, no two of which share a problem."""
+        files = self.config.data
+        held_out = (test_fraction, 0.0 if files.validation else files.validation_fraction)
+
+        def part(take: int | None, problems: int) -> data.Part:
+            return data.Part(held_out, take, problems, files.seed)
+
+        train = self.read("train", "data.train", part(None, files.train_problems), grade)
+        test = self.read("held-out", "data.train", part(0, files.test_problems), grade)
+        if files.validation:
+            return train, self.whole_file("validation", grade), test
+        validation = part(1, files.validation_problems)
+        return train, self.read("validation", "data.train", validation, grade), test
+
+    def whole_file(self, name: str, grade: str = "none") -> Job:
+        """The source at `data.NAME`, or its subset of `data.NAME_problems`."""
+        part = data.Part(problems=self.config.data[f"{name}_problems"], seed=self.config.data.seed)
+        return self.read(name, f"data.{name}", part, grade)
+
+    def reward_model(
+        self,
+        start: Backbone | Job,
+        variant: training.Variant,
+        solutions: tuple[Job, Job],
+        settings: TrainSettings,
+        seed: int,
+    ) -> Job:
+        """Trains on the first of `solutions`, and holds out the second."""
+        return training.train_reward_model.job(
+            f"train-{variant.label}-lr{settings.learning_rate:g}-seed{seed}",
+            model=start,
+            variant=variant,
+            data=solutions[0],
+            validation=solutions[1],
+            settings=settings,
+            runtime=self.runtime,
+            seed=seed,
+        )
+
+    def score(self, model: Job, solutions: Job) -> Job:
+        what = solutions.name.partition("-")[2].partition("-seed")[0]
+        return inference.score_solutions.job(
+            f"score-{what}-by-{model.name.partition('-')[2]}",
+            model=model,
+            data=solutions,
+            settings=from_section(ScoreSettings, self.config.score),
+            runtime=self.runtime,
+        )
+
+    def _source(self, key: str) -> data.Source:
+        if not self.config[key]:
+            raise UserError(f"This config needs a data file: set --config.{key}=FILE.")
+        options = from_section(readers.ReadOptions, self.config.data.read)
+        source = data.Source(self.config[key], options)
+        try:
+            source.fingerprint  # noqa: B018
+        except UserError as error:
+            raise UserError(f"{error} Set --config.{key}=FILE.") from error
+        return source
+
+
+class GeneratorPlanner(Planner):
+    """Also reads `task`, `generator` and `pools`."""
+
+    @property
+    def built_in(self) -> bool:
+        return not self.config.generator.data
+
+    def generator(self, seed: int) -> Job:
+        return training.train_generator.job(
+            f"train-generator-seed{seed}",
+            model=self.backbone,
+            data=self._demonstrations("train", self.config.generator.demonstrations, seed),
+            validation=self._demonstrations(
+                "validation", self.config.pools.validation_problems, self.config.data.seed
+            ),
+            settings=from_section(TrainSettings, self.config.generator.train),
+            runtime=self.runtime,
+            seed=seed,
+        )
+
+    def pool(self, split: str, seed: int) -> Job:
+        """Graded samples of this seed's generator. On the built-in task they are labelled too."""
+        return inference.sample_pool.job(
+            f"sample-{split}-seed{seed}",
+            model=self.generator(seed),
+            data=self.problems(split, seed),
+            samples=self.config.pools[f"{split}_samples"],
+            settings=from_section(SampleSettings, self.config.generator.sample),
+            runtime=self.runtime,
+            seed=seed * len(arithmetic.SPLITS) + arithmetic.SPLITS.index(split),
+            check_steps=self.built_in,
+        )
+
+    def problems(self, split: str, seed: int) -> Job:
+        """Every seed has the same validation and test problems, so that results pair up."""
+        count = self.config.pools[f"{split}_problems"]
+        if not self.built_in:
+            return self._problem_file(split, count)
+        # The generator's own problems are drawn with `seed`; these are other ones.
+        draw = -1 - seed if split == "train" else self.config.data.seed
+        return self._arithmetic(f"write-{split}-problems", split, count, draw)
+
+    def _demonstrations(self, split: str, count: int, seed: int) -> Job:
+        if not self.built_in:
+            return self._problem_file(split, count)
+        mistakes = from_section(arithmetic.Mistakes, self.config.generator.mistakes)
+        return self._arithmetic(f"write-{split}-demonstrations", split, count, seed, mistakes)
+
+    def _arithmetic(
+        self,
+        name: str,
+        split: str,
+        count: int,
+        seed: int,
+        mistakes: arithmetic.Mistakes | None = None,
+    ) -> Job:
+        task = from_section(arithmetic.TaskSettings, self.config.task)
+        return data.write_arithmetic.job(
+            name, task=task, split=split, problems=count, seed=seed, mistakes=mistakes
+        )
+
+    def _problem_file(self, split: str, count: int) -> Job:
+        files = self.config.data
+        if split == "test":
+            part = data.Part(problems=count, seed=files.seed)
+            return self.read("test-problems", "generator.test_data", part)
+        take = 0 if split == "validation" else None
+        part = data.Part((files.validation_fraction,), take, count, files.seed)
+        return self.read(f"{split}-problems", "generator.data", part)

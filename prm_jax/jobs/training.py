@@ -1,0 +1,146 @@
+"""Stages that train a model, and the one that chooses among trained models."""
+
+import dataclasses
+import functools
+import logging
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from prm_jax import plugins
+from prm_jax.errors import UserError
+from prm_jax.jobs.backbone import MODEL, Backbone, open_model
+from prm_jax.jobs.data import load_solutions
+from prm_jax.jobs.graph import Metrics, stage
+from prm_jax.jobs.workdir import read_metrics
+from prm_jax.model.folder import Model, save_model
+from prm_jax.model.runtime import RuntimeSettings
+from prm_jax.records import Solution
+from prm_jax.supervision import Supervision, load_supervision
+from prm_jax.training import language, loop, reward
+from prm_jax.training.batches import Examples, NothingToLearnError
+from prm_jax.training.settings import TrainSettings
+from prm_jax.training.update import Loss
+
+_log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Variant:
+    """A supervision variant with its options. Editing its file makes its jobs stale."""
+
+    name: str
+    options: dict[str, Any]
+
+    @classmethod
+    def from_section(cls, section: ConfigDict) -> "Variant":
+        options = section.to_dict()
+        variant = cls(options.pop("name"), options)
+        variant.build()  # Bad options are refused before any job runs.
+        return variant
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        return plugins.source_hash("supervision", self.name)
+
+    @property
+    def label(self) -> str:
+        return Path(self.name).stem
+
+    def build(self) -> Supervision:
+        return load_supervision(self.name, **self.options)
+
+
+@stage(version=1)
+def train_generator(
+    folder: Path,
+    model: Backbone | Path,
+    data: Path,
+    validation: Path,
+    settings: TrainSettings,
+    runtime: RuntimeSettings,
+    seed: int,
+) -> Metrics:
+    start = open_model(model, runtime, seed)
+    if start.readout is not None:
+        raise UserError("A generator must start from a language model, not a reward model.")
+
+    def examples(solutions: Sequence[Solution]) -> Examples:
+        return language.language_examples(solutions, start.renderer, settings, seed)
+
+    loss = language.LanguageLoss(start.decoder)
+    return _train(folder, start, loss, examples, data, validation, settings, seed)
+
+
+@stage(version=1)
+def train_reward_model(
+    folder: Path,
+    model: Backbone | Path,
+    variant: Variant,
+    data: Path,
+    validation: Path,
+    settings: TrainSettings,
+    runtime: RuntimeSettings,
+    seed: int,
+) -> Metrics:
+    supervision = variant.build()
+    start = open_model(model, runtime, seed).with_reward_head(supervision.readout)
+
+    def examples(solutions: Sequence[Solution]) -> Examples:
+        return reward.reward_examples(solutions, start.renderer, supervision, settings, seed)
+
+    loss = reward.RewardLoss(start.decoder, supervision)
+    return _train(folder, start, loss, examples, data, validation, settings, seed)
+
+
+@stage(version=1)
+def choose_model(
+    folder: Path, models: tuple[Path, ...], measures: tuple[Path, ...] | None = None
+) -> Metrics:
+    """Links to the best model on validation problems.
+
+    That is the highest best-of-N at the largest N in `measures`, which has one selection job a
+    model. Held-out loss breaks ties, and decides alone without `measures`.
+    """
+    losses = [read_metrics(model)["held_out_loss"] for model in models]
+    if None in losses:
+        raise UserError("Choosing a learning rate needs validation problems, and there are none.")
+    accuracies = [read_metrics(m)["best_of_n"][-1] for m in measures or ()] or [None] * len(models)
+    best = min(range(len(models)), key=lambda i: (-(accuracies[i] or 0), losses[i]))
+    (folder / MODEL).unlink(missing_ok=True)
+    (folder / MODEL).symlink_to(Path("..", models[best].name, MODEL), target_is_directory=True)
+    return {"chosen": best, "held_out_loss": losses, "best_of_n": accuracies}
+
+
+def _train(
+    folder: Path,
+    start: Model,
+    loss: Loss,
+    examples: Callable[[Sequence[Solution]], Examples],
+    data: Path,
+    validation: Path,
+    settings: TrainSettings,
+    seed: int,
+) -> Metrics:
+    training = examples(load_solutions(data))
+    start.decoder.architecture.check_length(max(map(len, training.packing.rendered)))
+    _log.info(", ".join(f"{name}: {count:,}" for name, count in training.counts.items()))
+    try:
+        held_out = examples(load_solutions(validation))
+    except NothingToLearnError:
+        _log.warning("No validation solution has a target, so the last checkpoint is kept.")
+        held_out = None
+    trained = loop.train(
+        start.decoder, start.params, loss, training, held_out, settings, seed, folder
+    )
+    save_model(dataclasses.replace(start, params=trained.params), folder / MODEL)
+    return {
+        "steps": trained.steps,
+        "epochs": trained.steps * settings.batch_size / len(training),
+        "kept_step": trained.kept_step,
+        "held_out_loss": trained.held_out_loss,
+        "data": training.counts,
+        "validation_data": held_out.counts if held_out else {},
+    }

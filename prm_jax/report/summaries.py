@@ -1,0 +1,96 @@
+"""Results and notes that several experiments draw from their jobs' metrics."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from prm_jax import evaluation
+from prm_jax.jobs import data, inference, measures, training
+from prm_jax.jobs.graph import Job
+from prm_jax.jobs.workdir import Workdir
+from prm_jax.report.results import ALL_SEEDS, Result
+
+_KEPT = ("solutions", "rows", "flat_tokens", "packed_tokens", "labels")
+
+
+def accuracy_results(
+    arm: str, curves: np.ndarray, seeds: Sequence[int], ns: Sequence[int], difference: bool = False
+) -> Iterator[Result]:
+    """Each seed's curve and their summary, from accuracies [seeds, problems, N]."""
+    parts: list[tuple[int | str, np.ndarray]] = [*zip(seeds, curves, strict=True)]
+    for seed, values in [*parts, (ALL_SEEDS, curves)]:
+        for index, n in enumerate(ns):
+            if difference:
+                estimate = evaluation.mean_estimate(values[..., index], bounds=(-1, 1))
+            else:
+                estimate = evaluation.accuracy_estimate(values[..., index])
+            yield Result(arm, seed, n, "accuracy", *estimate)
+
+
+def auroc_jobs(
+    arm: str, runs: Mapping[int, Job], minus: Mapping[int, Job] | None = None
+) -> dict[int | str, Job]:
+    """The jobs that measure an arm's step AUROC, by seed and over all seeds."""
+    groups: dict[int | str, list[int]] = {seed: [seed] for seed in runs}
+    return {
+        name: measures.measure_steps.job(
+            f"measure-steps-{arm}",
+            runs=tuple(runs[seed] for seed in seeds),
+            minus=minus and tuple(minus[seed] for seed in seeds),
+        )
+        for name, seeds in (groups | {ALL_SEEDS: list(runs)}).items()
+    }
+
+
+def auroc_results(workdir: Workdir, arm: str, jobs: Mapping[int | str, Job]) -> Iterator[Result]:
+    for seed, job in jobs.items():
+        if (estimate := workdir.metrics(job)["auroc"]) is not None:
+            yield Result(arm, seed, None, "auroc", *estimate)
+
+
+def job_notes(workdir: Workdir, jobs: Sequence[Job]) -> list[str]:
+    """What the data were, and everything that was left out on the way."""
+    notes = (_note(job, workdir.metrics(job)) for job in jobs)
+    return list(dict.fromkeys(note for note in notes if note))
+
+
+def _note(job: Job, metrics: dict) -> str:
+    if job.stage is data.count_overlap:
+        return metrics["warning"]
+    if job.stage is data.read_source:
+        source = job.arguments["source"].path
+        undecided = {"undecided answers": metrics["verdicts"]["undecided"]}
+        return (
+            f"`{job.name}`: {metrics['problems']:,} of the {metrics['problems_in_source']:,} "
+            f"problems in `{source}`, with {metrics['solutions']:,} solutions and "
+            f"{metrics['ratings']:,} ratings.{_listed(metrics['skipped'] | undecided)}"
+        )
+    if job.stage is inference.sample_pool and job.name.startswith("sample-test"):
+        lucky = metrics.get("correct_by_wrong_steps")
+        return (
+            f"`{job.name}`: {metrics['correct']:,} of {metrics['solutions']:,} samples for "
+            f"{metrics['problems']:,} problems have the right answer"
+            + ("." if lucky is None else f", {lucky:,} of them by wrong steps.")
+        )
+    if job.stage in (training.train_reward_model, training.train_generator):
+        left_out = {key: count for key, count in metrics["data"].items() if key not in _KEPT}
+        # Process supervision stops at the first error by design.
+        left_out.pop("labels_unused_by_supervision", None)
+        if left_out or metrics["epochs"] < 1:
+            return (
+                f"`{job.name}`: {metrics['steps']:,} updates, {metrics['epochs']:.2f} passes over "
+                f"{metrics['data']['solutions']:,} solutions.{_listed(left_out)}"
+            )
+    if job.stage is inference.score_solutions and metrics["truncated"]:
+        return f"`{job.name}`: {metrics['truncated']:,} solutions were too long, and score 0."
+    if job.stage is measures.measure_steps:
+        if metrics["auroc"] is None:
+            return "There is no step AUROC: it needs both right and wrong labelled steps."
+        if metrics["unscored"]:
+            return f"Step AUROC leaves out {metrics['unscored']:,} ratings past score.max_length."
+    return ""
+
+
+def _listed(counts: Mapping[str, int]) -> str:
+    items = [f"{name.replace('_', ' ')}: {count:,}" for name, count in counts.items() if count]
+    return f" Not used in full: {'; '.join(items)}." if items else ""
