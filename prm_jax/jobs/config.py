@@ -58,7 +58,7 @@ def load_config(name: str, overrides: Mapping[str, str] | None = None) -> Config
             value = _parse(text, values[key])
         except (ValueError, KeyError) as error:
             raise UserError(f"{key} takes a value like {values[key]!r}, not {text!r}.") from error
-        config[key] = value
+        config.update_from_flattened_dict({key: value})
     return config.lock()
 
 
