@@ -5,12 +5,12 @@ import itertools
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from scipy import interpolate, optimize, special
+from scipy import interpolate, optimize, sparse, special
 
 from prm_jax.aggregates import aggregate
 from prm_jax.errors import UserError
 from prm_jax.evaluation.steps import ratings
-from prm_jax.records import Solution
+from prm_jax.records import Solution, by_problem
 
 _KNOTS = 4
 _FOLDS = 5
@@ -29,11 +29,16 @@ def position_length_baseline(train: Sequence[Solution], test: Sequence[Solution]
         raise UserError("The position and length baseline needs right and wrong training steps.")
     weights = np.array([rating.weight for rating in rated])
     inputs = np.log1p([(r.step, len(r.solution.steps[r.step])) for r in rated])
-    _, problem = np.unique([r.solution.problem for r in rated], return_inverse=True)
+    fold_of = {problem: i % _FOLDS for i, problem in enumerate(sorted(by_problem(train)))}
+    folds = [fold_of[rating.solution.problem] for rating in rated]
     features = _spline_features(inputs)
-    design = features(inputs)
-    penalty = _cross_validated_penalty(design, right, weights, problem % _FOLDS)
-    coefficients = _fit(design, right, weights, penalty)
+    # Steps of one fold, one position and nearly one length are fitted as one weighted row.
+    keys = np.column_stack([folds, inputs[:, 0], inputs[:, 1].round(1)])
+    cells, cell = np.unique(keys, axis=0, return_inverse=True)
+    totals = np.bincount(cell, weights)
+    design, shares = features(cells[:, 1:]), np.bincount(cell, weights * right) / totals
+    penalty = _cross_validated_penalty(design, shares, totals, cells[:, 0])
+    coefficients = _fit(design, shares, totals, penalty)
 
     steps = [(i, len(step)) for solution in test for i, step in enumerate(solution.steps)]
     logits = features(np.log1p(steps)) @ coefficients if steps else np.zeros(0)
@@ -46,7 +51,7 @@ def position_length_baseline(train: Sequence[Solution], test: Sequence[Solution]
     return scored
 
 
-def _spline_features(train_inputs: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+def _spline_features(train_inputs: np.ndarray) -> Callable[[np.ndarray], sparse.csr_array]:
     """A constant, a cubic spline of each input, and their products. Flat beyond the data."""
     knots = [np.unique(np.quantile(x, np.linspace(0, 1, _KNOTS))) for x in train_inputs.T]
 
@@ -56,16 +61,17 @@ def _spline_features(train_inputs: np.ndarray) -> Callable[[np.ndarray], np.ndar
         x = np.clip(x, inner[0], inner[-1])
         return interpolate.BSpline.design_matrix(x, np.pad(inner, 3, "edge"), 3).toarray()
 
-    def features(inputs: np.ndarray) -> np.ndarray:
+    def features(inputs: np.ndarray) -> sparse.csr_array:
         position, length = map(basis, inputs.T, knots)
         products = (position[:, :, None] * length[:, None, :]).reshape(len(inputs), -1)
-        return np.hstack([np.ones((len(inputs), 1)), position, length, products])
+        # Sparse also keeps BLAS out, whose threads crawl on small products when cores are busy.
+        return sparse.csr_array(np.hstack([np.ones((len(inputs), 1)), position, length, products]))
 
     return features
 
 
 def _cross_validated_penalty(
-    design: np.ndarray, right: np.ndarray, weights: np.ndarray, fold: np.ndarray
+    design: sparse.csr_array, right: np.ndarray, weights: np.ndarray, fold: np.ndarray
 ) -> float:
     """Folds hold whole problems, whose steps are much alike."""
 
@@ -78,7 +84,9 @@ def _cross_validated_penalty(
     return min(_PENALTIES, key=held_out_loss)
 
 
-def _fit(design: np.ndarray, right: np.ndarray, weights: np.ndarray, penalty: float) -> np.ndarray:
+def _fit(
+    design: sparse.csr_array, right: np.ndarray, weights: np.ndarray, penalty: float
+) -> np.ndarray:
     ridge = np.full(design.shape[1], penalty)
     ridge[0] = 1e-3  # The constant is all but free.
 
@@ -89,7 +97,8 @@ def _fit(design: np.ndarray, right: np.ndarray, weights: np.ndarray, penalty: fl
 
     def hessian(coefficients: np.ndarray) -> np.ndarray:
         chance = special.expit(design @ coefficients)
-        return (design.T * (weights * chance * (1 - chance))) @ design + np.diag(ridge)
+        scaled = design * (weights * chance * (1 - chance))[:, None]
+        return (design.T @ scaled).toarray() + np.diag(ridge)
 
     start = np.zeros(design.shape[1])
     return optimize.minimize(loss_and_gradient, start, jac=True, hess=hessian, method="dogleg").x

@@ -2,11 +2,13 @@
 
 import functools
 import re
+import zlib
 from typing import Any
 
 import math_verify
 import sympy
 from latex2sympy2_extended import NormalizationConfig
+from math_verify import grader
 
 _DIGITS = 50
 _EXACT_TOLERANCE = 1e-30
@@ -41,7 +43,7 @@ def equal(gold: str, answer: str) -> bool:
 
 
 def magnitudes(answer: str) -> list[float]:
-    """Numbers of which equal answers share one, roughly. Empty for an answer with variables."""
+    """Numbers of which equal answers share one, roughly. Empty for words and relations."""
     parsed = _parse(answer)
     numbers = _numbers(parsed[0]) if parsed else None
     if not numbers:
@@ -79,6 +81,8 @@ def _parse(answer: str) -> list[Any]:
 
 def _numbers_differ(gold: Any, answer: Any) -> bool:
     """math-verify's tolerances are absolute, so all very small numbers look alike to it."""
+    if isinstance(gold, sympy.Eq) and isinstance(answer, sympy.Eq) and gold.lhs != answer.lhs:
+        return False  # Rearranged, so the right sides need not match.
     in_gold, in_answer = _numbers(gold), _numbers(answer)
     if not in_gold or not in_answer or _is_percentage(gold) or _is_percentage(answer):
         return False
@@ -94,9 +98,11 @@ def _is_percentage(parsed: Any) -> bool:
 
 
 def _numbers(parsed: Any) -> list[Any] | None:
-    """The values of a constant, or of a tuple, set, interval or matrix of them. Otherwise None."""
-    if isinstance(parsed, sympy.Eq):
-        return _numbers(parsed.rhs) if isinstance(parsed.lhs, sympy.Symbol | sympy.Tuple) else None
+    """The values of an expression, or of a tuple, set, interval or matrix of them. Otherwise None."""
+    if grader.is_equation(parsed):
+        last = grader.take_last_relation(parsed)
+        states_a_value = grader.is_assignment_relation(parsed) or not parsed.free_symbols
+        return _numbers(last.rhs) if states_a_value else None
     if isinstance(parsed, sympy.Interval):
         parts = [parsed.start, parsed.end]
     elif isinstance(parsed, sympy.MatrixBase):
@@ -104,18 +110,24 @@ def _numbers(parsed: Any) -> list[Any] | None:
     elif isinstance(parsed, sympy.Tuple | sympy.FiniteSet):
         parts = list(parsed.args)
     else:
-        return _constant(parsed)
+        return _value(parsed)
     values = [_numbers(part) for part in parts]
     return None if None in values else [number for part in values for number in part or ()]
 
 
-def _constant(parsed: Any) -> list[Any] | None:
-    if not isinstance(parsed, sympy.Expr) or parsed.free_symbols:
+def _value(parsed: Any) -> list[Any] | None:
+    """The expression's value, with each variable at an arbitrary point that its name fixes."""
+    if not isinstance(parsed, sympy.Expr) or _may_be_a_word(parsed):
         return None
+    point = {x: 1 + sympy.Rational(zlib.crc32(str(x).encode()), 2**32) for x in parsed.free_symbols}
     try:
         # Strict, because a zero in disguise would otherwise come out as rounding noise.
-        value = parsed.doit().evalf(_DIGITS, strict=True)
+        value = parsed.doit().evalf(_DIGITS, subs=point, strict=True)
         is_number = all(part.is_Number and part.is_finite for part in value.as_real_imag())
     except Exception:  # SymPy raises all kinds on the odd trees that the parser can build.
         return None
     return [value] if is_number else None
+
+
+def _may_be_a_word(parsed: Any) -> bool:
+    return all(factor.is_Symbol or factor == sympy.E for factor in sympy.Mul.make_args(parsed))

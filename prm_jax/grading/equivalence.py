@@ -7,6 +7,7 @@ from decimal import Decimal
 from prm_jax.grading import pool
 
 _PLAIN_NUMBER = re.compile(r"[+-]?(?:\d+|[1-9]\d{0,2}(?:,\d{3})+)(?:\.\d+)?", re.ASCII)
+_WORD = re.compile(r"(?:\\(?:text|textbf|mathrm)\{ *)?([^\W\d_]{4,})(?: *\})?")
 
 
 @functools.lru_cache(maxsize=1 << 16)
@@ -22,4 +23,7 @@ def equivalent(gold: str, answer: str, cpu_seconds: float = pool.CPU_SECONDS) ->
     gold_value, value = plain_number(gold), plain_number(answer)
     if gold_value is not None and value is not None:
         return gold_value == value
+    # As mathematics a word is a product of letters, and `east` would equal `seat`.
+    if (gold_word := _WORD.fullmatch(gold)) and (word := _WORD.fullmatch(answer)):
+        return gold_word[1].casefold() == word[1].casefold()
     return pool.call("equal", gold, answer, cpu_seconds=cpu_seconds)

@@ -31,17 +31,21 @@ def answer_groups(answers: Sequence[str | None]) -> list[int | None]:
     return [None if answer is None else group_of[_bare(answer)] for answer in answers]
 
 
+@functools.lru_cache(maxsize=1 << 16)
 def _same(first: str, second: str) -> bool:
     # Evaluating each answer once spares most pairs a symbolic comparison, and lets an answer that
     # hangs use up the time limit once, not once for each rival.
     these, those = _magnitudes(first), _magnitudes(second)
     if these is None or those is None:
         return False
-    if (these or those) and not any(abs(x - y) < 1e-4 for x in these for y in those):
+    close = any(abs(x - y) < 1e-4 for x in these for y in those)
+    both_equations = "=" in first and "=" in second  # These can be equal with unequal sides.
+    if (these or those) and not close and not both_equations:
         return False
     verdict = equivalent(first, second)
     if verdict is None:
-        _logger.warning("undecided whether %r is %r; they vote apart", first, second)
+        shown = map(reprlib.repr, (first, second))
+        _logger.warning("undecided whether %s is %s; they vote apart", *shown)
         return False
     return verdict or bool(equivalent(second, first))
 

@@ -25,6 +25,8 @@ UNEQUAL = [
     ("(1,2)", "(2,1)"),
     ("-1 1/2", "-1/2"),
     ("2t", "2"),
+    ("east", "seat"),
+    ("y = 2x + 3", "y = 2x - 3"),
     ("52_8", "52_9"),
     ("1,2", "1.2"),
     (r"\frac{1}{2}", r"\frac{1}{2} \nonsense{"),
@@ -44,6 +46,12 @@ EQUAL = [
     ("(x+1)^2", "x^2+2x+1"),
     ("a + b + c", "c + b + a"),
     (r"\text{east}", "East"),
+    (r"\text{east}", "east"),
+    (r"\text{odd}", "odd"),
+    ("y = 2x + 3", "3 + 2x"),
+    ("y = 2x", "2x = y"),
+    ("x + y = 1", "y = 1 - x"),
+    (r"\sin^2 x", r"1 - \cos^2 x"),
     ("1, -2", "-2, 1"),
     (r"(1, \frac{9}{2})", "(1, 4.5)"),
     (r"(2, \infty)", r"\left(2,\infty\right)"),
@@ -98,6 +106,14 @@ def test_plain_numbers_need_no_worker(monkeypatch):
     monkeypatch.setattr(pool, "call", None)
     assert verdicts("18", "18", "018", "18.0", "-18", "1" * 5000) == [True] * 3 + [False] * 2
     assert answer_groups(["7", None, "-7", "07", "1,000", "1000"]) == [0, None, 1, 0, 2, 2]
+
+
+def test_a_calculation_votes_with_its_result():
+    assert answer_groups(["5", "7 - 2 = 5", "x = 2 + 3 = 5", "6"]) == [0, 0, 0, 1]
+
+
+def test_equivalent_equations_vote_together():
+    assert answer_groups(["y=2x+3", "2x - y + 3 = 0", "y=2x+4"]) == [0, 0, 1]
 
 
 def test_groups_ignore_row_order():
