@@ -60,6 +60,9 @@ def main(flag_values: flags.FlagValues) -> None:
     if flag_values.json:
         print(json.dumps(report | ({"show": shown} if shown else {}), indent=2))
     else:
+        # A misspelt `labels` shows up here.
+        other_keys = sorted({key for solution in solutions for key in solution.extra})
+        report["other_keys"] = ", ".join(other_keys) or "none"
         print("\n".join(_lines(report)) + (shown and f"\n\n{shown}"))
 
 

@@ -73,7 +73,8 @@ class _Cursor:
         if not self._text[error.pos :].strip():
             return "the row is cut short"
         line = self.line + self._text.count("\n", self._at, error.pos)
-        return f"{error.msg.removesuffix(' at')} at line {line}, column {error.colno}"
+        found = self._text[error.pos : error.pos + 20]
+        return f"{error.msg.removesuffix(' at')} at line {line}, where it has {found!r}"
 
     def _move_to(self, position: int) -> None:
         self.line += self._text.count("\n", self._at, position)

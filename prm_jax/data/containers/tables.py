@@ -29,7 +29,12 @@ def table_rows(
     if any(line.strip() for line in head[:above]):
         _log.info("%s: the header is on line %d; the lines above it are ignored.", path, above + 1)
     csv.field_size_limit(2**31 - 1)  # A pool's row outgrows the default.
-    reader = csv.reader(itertools.chain(head[above:], lines), delimiter=delimiter, strict=True)
+    reader = csv.reader(
+        itertools.chain(head[above:], lines),
+        delimiter=delimiter,
+        skipinitialspace=True,
+        strict=True,
+    )
     line = above + 1
     try:
         header = _column_names(f"{path}:{line}", next(reader))

@@ -96,6 +96,9 @@ class Context:
     def __init__(self, options: ReadOptions, tally: Tally) -> None:
         self.options = options
         self.tally = tally
+        self.first_errors_proven = False
+        # Raised at the end of the file, unless a later row has settled it.
+        self.doubt: UserError | None = None
         self._first_seen: dict[float, str] = {}
 
     def cut(self, text: str) -> tuple[str, ...]:

@@ -91,6 +91,8 @@ def _read_part(part: str, context: Context) -> Iterator[Solution]:
         elif layout == "solutions" and not context.options.format:
             _refuse_other_layout(row)
         yield from LAYOUTS[layout].read(row, context)
+    if context.doubt:
+        raise context.doubt
     if layout and unseen:
         raise UserError(f"{part}: no row has the column {', '.join(map(repr, unseen.values()))}.")
     if not layout:

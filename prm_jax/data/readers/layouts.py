@@ -35,15 +35,19 @@ def detect(row: Row) -> str:
     """The name of the row's layout."""
     if "format_version" in row:
         return "solutions"
-    for name, layout in LAYOUTS.items():
-        if layout.matches(row):
-            return name
-    if "prompt" in row and "completions" in row:
+    name = next((name for name, layout in LAYOUTS.items() if layout.matches(row)), None)
+    if name in (None, "solutions") and _has_unexplained_completions(row):
         raise row.error(
-            "`completions` without `labels` could be steps or whole solutions. "
+            "`completions` could be steps or whole solutions here. "
             "Pass --format=trl for steps, or --format=pool for solutions"
         )
+    if name:
+        return name
     raise row.error(
         f"no known layout has the keys {', '.join(map(str, row.names())) or '(none)'}. "
         "Name the columns, as in --columns=problem=NAME,steps=NAME,labels=NAME"
     )
+
+
+def _has_unexplained_completions(row: Row) -> bool:
+    return "completions" in row and "steps" not in row and ("prompt" in row or "problem" in row)

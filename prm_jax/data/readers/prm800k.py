@@ -100,10 +100,10 @@ def _step(step: Row, generated: str | None, tally: Tally) -> _Step:
     if human := step.take("human_completion", lambda value: _as_human_step(step, value)):
         return _Step(human, completions)
     # Phase 2 chooses nothing at the error, where the path is the step that was generated.
-    texts = [completion.text for completion in completions]
-    return _Step(
-        completions.pop(texts.index(generated)) if generated in texts else None, completions
-    )
+    for index, completion in enumerate(completions):
+        if generated is not None and _same(completion.text, generated):
+            return _Step(completions.pop(index), completions)
+    return _Step(None, completions)
 
 
 def _unlabelled_ending(
@@ -111,7 +111,7 @@ def _unlabelled_ending(
 ) -> list[_Completion]:
     """The steps after labelling stopped. They hold the final answer, which outcomes need."""
     ending = generated[len(path) :]
-    if ending and [step.text for step in path] != generated[: len(path)]:
+    if ending and not all(map(_same, (step.text for step in path), generated)):
         context.tally.skip("generated endings that do not follow the labelled path")
         return []
     return [_Completion(text) for text in ending]
@@ -125,6 +125,10 @@ def _reason_to_drop(row: Row, finish_reason: str | None, paper_filter: bool) -> 
     if finish_reason == "bad_problem" or (paper_filter and finish_reason == "give_up"):
         return f"{finish_reason} records"
     return None
+
+
+def _same(a: str, b: str) -> bool:
+    return a.split() == b.split()
 
 
 def _is_object(value: Any) -> bool:

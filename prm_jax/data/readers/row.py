@@ -33,6 +33,7 @@ class Row:
     def __init__(self, values: Mapping[str, Any], origin: str) -> None:
         self.origin = origin
         self._values = dict(values)
+        self._name_in_file: dict[str, str] = {}
 
     def __contains__(self, key: str) -> bool:
         return self._spelling(key) is not None
@@ -51,19 +52,20 @@ class Row:
         """The converted value. None if it is absent, null, or the NaN that pandas writes."""
         spelling = self._spelling(key)
         value = None if spelling is None else self._values.pop(spelling)
-        if value is None or (isinstance(value, float) and math.isnan(value)):
+        # A score of NaN is no gap in a table: it comes from a model that has diverged.
+        if value is None or (isinstance(value, float) and math.isnan(value) and key != "score"):
             return None
         try:
             return convert(value)
         except UserError:
             raise
         except ValueError as error:
-            raise self.error(f"`{spelling}`: {error}") from error
+            raise self.error(f"`{self._name_in_file.get(key, spelling)}`: {error}") from error
 
     def require(self, key: str, convert: Callable[[Any], T]) -> T:
         value = self.take(key, convert)
         if value is None:
-            raise self.error(f"`{key}` is missing or empty")
+            raise self.error(f"`{self._name_in_file.get(key, key)}` is missing or empty")
         return value
 
     def child(self, value: Any) -> "Row":
@@ -81,6 +83,7 @@ class Row:
         for other in others:
             if key not in self and (spelling := self._spelling(other)) is not None:
                 self._values[key] = self._values.pop(spelling)
+                self._name_in_file[key] = spelling
 
     def rest(self) -> dict[str, Any]:
         """The unknown keys. One that our layout would misread is renamed `source_KEY`."""

@@ -23,9 +23,10 @@ def read(row: Row, context: Context) -> Iterator[Solution]:
     if "format_version" not in row and "gold_answer" not in row and "answer" in row:
         context.tally.notes["gold answers taken from `answer`"] += 1
         row.put("gold_answer", row.take("answer", as_gold_answer))
-    if "steps" not in row and "solution" not in row:
-        context.tally.notes["rows with neither `steps` nor `solution` (see --columns)"] += 1
-    yield solution_of(row, context)
+    solution = solution_of(row, context)
+    if not solution.steps:
+        context.tally.notes["rows with nothing in `steps` or `solution`"] += 1
+    yield solution
 
 
 def solution_of(row: Row, context: Context) -> Solution:
@@ -49,7 +50,7 @@ def solution_of(row: Row, context: Context) -> Solution:
 def problem_of(row: Row) -> str:
     problem = row.require("problem", values.as_text)
     if not problem.strip():
-        raise row.error("`problem` is missing or empty")
+        raise row.error("the problem is blank")
     return _shared(problem)
 
 

@@ -10,12 +10,7 @@ from prm_jax.records import Solution
 
 def matches(row: Row) -> bool:
     # Without labels, `completions` could as well be a pool's candidates.
-    return (
-        ("prompt" in row or "problem" in row)
-        and "completions" in row
-        and "labels" in row
-        and "steps" not in row
-    )
+    return all(key in row for key in ("prompt", "completions", "labels")) and "steps" not in row
 
 
 def read(row: Row, context: Context) -> Iterator[Solution]:

@@ -27,6 +27,8 @@ _DECIMAL_COMMA = re.compile(r"[+-]?(?![1-9]\d{0,2},\d{3}$)\d+,\d+")
 def as_text(value: Any) -> str:
     """Text as it is, or a number in plain digits."""
     if isinstance(value, str):
+        if not value.isascii():
+            value.encode()  # Fails on half a surrogate pair, as a tokenizer would much later.
         return value
     if isinstance(value, int | float | decimal.Decimal) and not isinstance(value, bool):
         return format(decimal.Decimal(str(value)), "f").removesuffix(".0")
@@ -35,8 +37,8 @@ def as_text(value: Any) -> str:
 
 def as_number(value: Any) -> float:
     number = as_rating_number(value)
-    if number is None or math.isnan(number):
-        raise _expected("a number", value)
+    if number is None or not math.isfinite(number):
+        raise _expected("a finite number", value)
     return number
 
 
@@ -48,7 +50,7 @@ def as_integer(value: Any) -> int:
 
 
 def as_weight(value: Any) -> float:
-    if not 0 <= (number := as_number(value)) < math.inf:
+    if (number := as_number(value)) < 0:
         raise _expected("a weight of 0 or more", value)
     return number
 
