@@ -98,7 +98,7 @@ def _is_percentage(parsed: Any) -> bool:
 
 
 def _numbers(parsed: Any) -> list[Any] | None:
-    """The values of an expression, or of a tuple, set, interval or matrix of them. Otherwise None."""
+    """The values of an expression, or of a tuple, set, interval or matrix of them, or None."""
     if grader.is_equation(parsed):
         last = grader.take_last_relation(parsed)
         states_a_value = grader.is_assignment_relation(parsed) or not parsed.free_symbols
