@@ -1,3 +1,75 @@
-"""Reward models that judge reasoning step by step."""
+"""Reward models that judge reasoning step by step.
+
+    model = prm_jax.load_reward_model("runs/prm/model")
+    scored = prm_jax.score(model, prm_jax.read("pool.jsonl"))
+    print(prm_jax.best_of_n(scored, [1, 4, 16]))
+
+Names are imported when they are first used, so importing this package does not import JAX.
+"""
+
+import importlib
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from prm_jax.errors import UserError
+from prm_jax.records import Solution
+
+if TYPE_CHECKING:
+    from prm_jax.data.writing import write_solutions
+    from prm_jax.evaluation import Estimate
+    from prm_jax.inference.scorer import ScoreSettings, score
+    from prm_jax.model.folder import load_reward_model
+    from prm_jax.model.runtime import Runtime, RuntimeSettings
 
 __version__ = "0.1.0"
+__all__ = [
+    "Runtime",
+    "RuntimeSettings",
+    "ScoreSettings",
+    "Solution",
+    "UserError",
+    "best_of_n",
+    "load_reward_model",
+    "read",
+    "score",
+    "write_solutions",
+]
+
+_MODULE_OF = {
+    "Runtime": "model.runtime",
+    "RuntimeSettings": "model.runtime",
+    "ScoreSettings": "inference.scorer",
+    "load_reward_model": "model.folder",
+    "score": "inference.scorer",
+    "write_solutions": "data.writing",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
+def read(source: str | Path, **options: Any) -> list[Solution]:
+    """The solutions in a file of any known layout. `options` are those of `ReadOptions`."""
+    from prm_jax.data import readers
+
+    return readers.read(source, readers.ReadOptions(**options)).solutions
+
+
+def best_of_n(solutions: Iterable[Solution], ns: Sequence[int]) -> "dict[int, Estimate]":
+    """For each N, how often the best-scored of N solutions is right, with a 95% interval.
+
+    Solutions without `correct` are graded against their `gold_answer` first.
+    """
+    from prm_jax import evaluation
+    from prm_jax.evaluation.preparation import with_verdicts
+
+    by_problem = evaluation.best_of_n(with_verdicts(list(solutions)), ns)
+    return {n: evaluation.accuracy_estimate(by_problem[:, i]) for i, n in enumerate(ns)}

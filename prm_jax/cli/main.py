@@ -18,6 +18,7 @@ COMMANDS = {
     "grade": "extract final answers and compare them with the gold ones",
     "score": "score every step of every solution with a reward model",
     "evaluate": "best-of-N, votes and step metrics of scored files",
+    "export": "write a reward model for transformers, with a model card",
 }
 _HELP_FLAGS = {"--help", "-h", "--helpfull"}
 

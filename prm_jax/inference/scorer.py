@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import jax
 import numpy as np
@@ -47,10 +47,10 @@ class ScoreSettings:
 
 
 def score(
-    model: Model, solutions: Sequence[Solution], settings: ScoreSettings | None = None
+    model: Model, solutions: Iterable[Solution], settings: ScoreSettings | None = None
 ) -> list[Solution]:
     """The solutions, in the same order, with `step_scores` and `score`."""
-    settings = settings or ScoreSettings()
+    solutions, settings = list(solutions), settings or ScoreSettings()
     if model.readout is None:
         raise UserError("This model has no reward head.")
     scored = []
@@ -71,6 +71,8 @@ def score(
             f"{cut} of {len(scored)} solutions exceed max_length={settings.max_length}: "
             "they are marked `truncated`, and score 0."
         )
+    if empty := sum(not solution.steps for solution in scored):
+        _log.warning(f"{empty} of {len(scored)} solutions have no steps, and score 0.")
     return scored
 
 
@@ -81,9 +83,7 @@ def step_logits(
     assert model.readout is not None
     rendered = [model.renderer.render(one).cut(settings.max_length) for one in solutions]
     groups = _by_row_length(rendered, settings)
-    model.decoder.architecture.check_length(
-        max((len(one) for one in rendered if one.step_ends), default=0)
-    )
+    _check_lengths(model, [len(one) for one in rendered if one.step_ends])
     logits = [np.zeros((0, len(model.readout.classes)), np.float32)] * len(solutions)
     with tqdm.tqdm(desc="scoring", total=len(solutions), leave=False, disable=None) as progress:
         for length, indices in groups.items():
@@ -94,6 +94,16 @@ def step_logits(
                 logits[indices[index]] = values
                 progress.update()
     return logits
+
+
+def _check_lengths(model: Model, lengths: list[int]) -> None:
+    architecture = model.decoder.architecture
+    architecture.check_length(max(lengths, default=0))
+    if beyond := sum(length > architecture.max_positions for length in lengths):
+        _log.warning(
+            f"{beyond} solutions are longer than the {architecture.max_positions} positions that "
+            "the model was made for, so their late steps' scores may mean little."
+        )
 
 
 def _by_row_length(rendered: Sequence[Rendered], settings: ScoreSettings) -> dict[int, list[int]]:

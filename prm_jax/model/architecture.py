@@ -79,7 +79,11 @@ def from_config(stored: Mapping[str, Any]) -> Architecture:
     if family not in FAMILIES:
         raise UserError(f"Architecture {family!r} is not supported: {', '.join(FAMILIES)} are.")
     # transformers knows each family's defaults and the older spellings of its keys.
-    config = AutoConfig.for_model(**stored).to_dict()
+    try:
+        config = AutoConfig.for_model(**stored).to_dict()
+    except Exception as error:  # Its validation raises errors with no common base.
+        cause = " ".join(str(error).split())
+        raise UserError(f"The model's config.json is not valid: {cause}") from error
     rope = config["rope_parameters"]
     for option, value, supported in [
         ("hidden_act", config["hidden_act"], ["silu"]),

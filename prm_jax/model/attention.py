@@ -46,8 +46,12 @@ def blockwise(q: Array, k: Array, v: Array, visible_until: Array) -> Array:
 
 def cudnn(q: Array, k: Array, v: Array, visible_until: Array) -> Array:
     """cuDNN's fused kernel, with the tree as a dense mask."""
+    length = q.shape[1]
+    if length % 2:  # With a mask, the kernel's backward pass takes even lengths only.
+        q, k, v = (jnp.pad(x, [(0, 0), (0, 1), (0, 0), (0, 0)]) for x in (q, k, v))
+        visible_until = jnp.pad(visible_until, [(0, 0), (0, 1)], constant_values=length + 1)
     mask = tree_mask(visible_until, 0, q.shape[1])[:, None]
-    return jax.nn.dot_product_attention(q, k, v, mask=mask, implementation="cudnn")
+    return jax.nn.dot_product_attention(q, k, v, mask=mask, implementation="cudnn")[:, :length]
 
 
 KERNELS: dict[str, Callable[[Array, Array, Array, Array], Array]] = {

@@ -5,6 +5,7 @@ Modules carry the names that Hugging Face checkpoints use, so import and export 
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -16,6 +17,7 @@ from jax import Array
 from prm_jax.data.packing import Tokens
 from prm_jax.model import attention, rotary
 from prm_jax.model.architecture import Architecture
+from prm_jax.model.lora import LoraSettings
 from prm_jax.model.runtime import Runtime
 
 # Weights by path, such as `layers_0/self_attn/q_proj/kernel`. Flat, so that heads are added and
@@ -46,8 +48,17 @@ class _Part(nn.Module):
     runtime: Runtime
 
     @nn.nowrap
-    def dense(self, name: str, width: int, bias: bool = False) -> nn.Dense:
-        return nn.Dense(width, use_bias=bias, dtype=self.runtime.dtype, name=name)
+    def dense(self, name: str, width: int, bias: bool = False) -> Callable[[Array], Array]:
+        """A projection, plus its LoRA adapter if the weights hold one."""
+        layer = nn.Dense(width, use_bias=bias, dtype=self.runtime.dtype, name=name)
+        if not layer.has_variable("params", "lora_a"):
+            return layer
+        # Two thin products, since the gradient of a merged matrix would be of full size.
+        a, b = (
+            layer.get_variable("params", factor)["kernel"].astype(self.runtime.dtype)
+            for factor in ("lora_a", "lora_b")
+        )
+        return lambda x: layer(x) + x @ a @ b
 
     @nn.nowrap
     def rms_norm(self, name: str) -> nn.RMSNorm:
@@ -126,6 +137,7 @@ class Decoder:
 
     architecture: Architecture
     runtime: Runtime
+    lora: LoraSettings = LoraSettings()
 
     def hidden(self, params: Params, tokens: Tokens) -> Array:
         """Final hidden states of packed rows, [rows, length, width]."""
@@ -169,6 +181,6 @@ class Decoder:
     def _apply(
         self, params: Params, ids: Array, context: _Context, past: tuple[KeysValues, ...] | None
     ) -> tuple[Array, tuple[KeysValues, ...]]:
-        variables = {"params": traverse_util.unflatten_dict(params, sep="/")}
+        variables = {"params": traverse_util.unflatten_dict(self.lora.scaled(params), sep="/")}
         stack = _Stack(self.architecture, self.runtime)
         return stack.apply(variables, ids, context, past)  # type: ignore[return-value]

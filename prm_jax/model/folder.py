@@ -1,97 +1,194 @@
-"""A model with all that it needs to read text, and the folder that stores it.
+"""Models from and to folders.
 
-The folder is a Hugging Face checkpoint, plus `prm_jax.json` for the template and the readout.
+A folder of ours is a Hugging Face checkpoint, plus `prm_jax.json` for the template and the readout.
+Under LoRA it holds the adapters and the head, and refers to its base.
 """
 
 import dataclasses
 import json
+import logging
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from prm_jax import files
 from prm_jax.data.rendering import Renderer, Template
 from prm_jax.data.tokenizer import load_tokenizer
 from prm_jax.errors import UserError
-from prm_jax.model import architecture, heads, hub, weights
-from prm_jax.model.decoder import Decoder, Params
+from prm_jax.model import architecture, heads, hub, public, weights
+from prm_jax.model.base import Source, open_base, refer_to_base
+from prm_jax.model.checkpoint import Checkpoint
+from prm_jax.model.decoder import Decoder
 from prm_jax.model.heads import Readout
+from prm_jax.model.lora import LoraSettings
+from prm_jax.model.model import Model
 from prm_jax.model.runtime import Runtime
+
+__all__ = ["Model", "load_model", "load_reward_model", "read_description", "save_model"]
 
 FORMAT_VERSION = 1
 _DESCRIPTION = "prm_jax.json"
+_ADAPTER = "adapter.safetensors"
+_log = logging.getLogger(__name__)
 
 
-@dataclasses.dataclass(frozen=True)
-class Model:
-    """A reward model if it has a `readout`, and otherwise a language model."""
-
-    decoder: Decoder
-    params: Params
-    renderer: Renderer
+class _Description(NamedTuple):
+    template: Template = Template()
     readout: Readout | None = None
-
-    def with_reward_head(self, readout: Readout) -> "Model":
-        """This backbone under a reward head. A head for the same classes is kept, to train on."""
-        if self.readout is not None and self.readout.classes == readout.classes:
-            return dataclasses.replace(self, readout=readout)
-        backbone = {path: value for path, value in self.params.items() if path != "lm_head/kernel"}
-        head = heads.new_reward_head(self.decoder.architecture.width, readout)
-        params = backbone | self.decoder.runtime.place(head)
-        return dataclasses.replace(self, params=params, readout=readout)
+    lora: LoraSettings = LoraSettings()
+    base: dict[str, Any] | None = None
 
 
 def load_model(
     name: str | Path, runtime: Runtime | None = None, template: Template | None = None
 ) -> Model:
-    """Loads a folder of ours, or a Hugging Face language model by folder or hub name.
+    """Loads a folder of ours, or a Hugging Face model by folder or hub name, to train or sample.
 
     `template` replaces the stored one. It is for training; scoring needs the stored one.
+    A public reward model comes with its head, unless that is a language model's.
     """
+    return _load(name, runtime, template, _family_with_head(name, hub.locate(name)))
+
+
+def load_reward_model(
+    name: str | Path,
+    runtime: Runtime | None = None,
+    *,
+    family: str = "",
+    separator: str = "",
+    base: str | Path = "",
+    compact: bool = False,
+) -> Model:
+    """Loads a model that can score: one of ours, or one of a public family.
+
+    Args:
+      family: One of `public.FAMILIES`, for a checkpoint that does not show which it is.
+      separator: The text that ended each step when a `trl` token classifier was trained.
+      base: Where a LoRA model's base is, if it has moved.
+      compact: Hold matrices in the runtime's dtype. That gives the same scores in half the
+        memory under bfloat16, and is not for a model that will be trained or saved.
+    """
+    folder = hub.locate(name, weights=False)
+    if _is_ours(folder):
+        if family or separator:
+            raise UserError(f"{name} stores its own prompt: leave out --family and --separator.")
+        if read_description(folder)[1] is None:
+            raise UserError(f"{name} has no reward head. Train one with --config=train.")
+        return _load(name, runtime, base=base, compact=compact)
+    family = family or public.detect(name, folder) or ""
+    if not family:
+        raise UserError(
+            f"{name} has no reward head. Train one with --config=train, or if it judges steps by "
+            "its + and - tokens, pass --family=math_shepherd or --family=rlhflow."
+        )
+    known = public.family_named(family)
+    if separator and family != "trl":
+        raise UserError(f"The {family} family has its own prompt: leave out --separator.")
+    template = known.template(load_tokenizer(folder), separator)  # Fails before a long download.
+    _log.info(f"Reading {name} as a reward model of the {family} family.")
+    return _load(name, runtime, template, known, base=base, compact=compact)
+
+
+def _load(
+    name: str | Path,
+    runtime: Runtime | None,
+    template: Template | None = None,
+    family: public.Family | None = None,
+    *,
+    base: str | Path = "",
+    compact: bool = False,
+) -> Model:
+    runtime = runtime or Runtime.create()
     folder = hub.locate(name)
-    decoder = Decoder(hub.read_architecture(folder), runtime or Runtime.create())
-    stored_template, readout = read_description(folder)
-    shapes = decoder.weight_shapes()
-    if readout is not None:
-        shapes.pop("lm_head/kernel", None)
-        head = heads.new_reward_head(decoder.architecture.width, readout)
-        shapes |= {path: value.shape for path, value in head.items()}
-    renderer = Renderer(
-        load_tokenizer(folder), template or stored_template, decoder.architecture.vocabulary
-    )
-    return Model(decoder, weights.read_weights(folder, shapes, decoder.runtime), renderer, readout)
-
-
-def load_reward_model(name: str | Path, runtime: Runtime | None = None) -> Model:
-    """As `load_model`, for a model that can score."""
-    if read_description(hub.locate(name, weights=False))[1] is None:
-        raise UserError(f"{name} has no reward head. Train one with --config=train.")
-    return load_model(name, runtime)
+    shape, tokenizer, stored = hub.read_architecture(folder), load_tokenizer(folder), _read(folder)
+    if family:
+        stored = _Description(template or family.template(tokenizer, ""), family.readout)
+    renderer = Renderer(tokenizer, template or stored.template, shape.vocabulary)
+    decoder = Decoder(shape, runtime, stored.lora)
+    backbone, head = decoder.weight_shapes(), {}
+    if stored.readout is not None:
+        backbone.pop("lm_head/kernel", None)
+        head = heads.reward_head_shapes(shape.width, stored.readout)
+    dtype = runtime.dtype if compact else "float32"
+    if stored.base is None:
+        if base:
+            raise UserError(f"{name} is not a LoRA model: leave out --base.")
+        checkpoint, source = Checkpoint(folder), Source.of(name, folder)
+        if family:
+            public.adopt_head(family, checkpoint, shape, tokenizer)
+        params = weights.read_weights(checkpoint, backbone | head, runtime, dtype)
+    else:
+        own = stored.lora.shapes(backbone) | head
+        params = weights.read_weights(Checkpoint(folder, _ADAPTER), own, runtime)
+        checkpoint, source = open_base(folder, stored.base, backbone, base)
+        params |= weights.read_weights(checkpoint, backbone, runtime, dtype)
+    return Model(decoder, params, renderer, stored.readout, source)
 
 
 def save_model(model: Model, folder: Path) -> None:
-    config = architecture.to_config(model.decoder.architecture)
-    kind = "ForCausalLM" if model.readout is None else "ForTokenClassification"
-    config["architectures"] = [architecture.FAMILIES[config["model_type"]] + kind]
-    if model.readout is not None:
-        config["id2label"] = dict(enumerate(model.readout.classes))
-    description = {
+    """Writes `folder`, whole or not at all, in place of what was there."""
+    description: dict[str, Any] = {
         "template": dataclasses.asdict(model.renderer.template),
         "readout": model.readout and dataclasses.asdict(model.readout),
     }
     with files.atomic(folder) as scratch:
         scratch.mkdir()
-        (scratch / "config.json").write_text(json.dumps(config, indent=2), encoding="utf-8")
-        weights.write_weights(scratch, model.params)
+        (scratch / "config.json").write_text(json.dumps(_config(model), indent=2), encoding="utf-8")
         model.renderer.tokenizer.save_pretrained(scratch)
+        if model.decoder.lora.rank:
+            own = {path: model.params[path] for path in model.trainable}
+            frozen = {path: value for path, value in model.params.items() if path not in own}
+            weights.write_weights(scratch, own, _ADAPTER)
+            description["lora"] = dataclasses.asdict(model.decoder.lora)
+            description["base"] = refer_to_base(frozen, model.source, Path(folder), scratch)
+        else:
+            weights.write_weights(scratch, model.params)
         files.write_versioned(scratch / _DESCRIPTION, description, FORMAT_VERSION)
 
 
 def read_description(folder: Path) -> tuple[Template, Readout | None]:
-    if not (folder / _DESCRIPTION).exists():
-        return Template(), None
+    """The template and readout that `load_model` gives. An unknown template is the default."""
+    family = _family_with_head(folder, folder)
+    if family is None:
+        stored = _read(folder)
+        return stored.template, stored.readout
+    return family.template(load_tokenizer(folder), Template().delimiter), family.readout
+
+
+def _family_with_head(name: str | Path, folder: Path) -> public.Family | None:
+    is_foreign = not _is_ours(folder) and (folder / "config.json").exists()
+    found = public.detect(name, folder) if is_foreign else None
+    return public.FAMILIES[found] if found and not public.FAMILIES[found].verdicts else None
+
+
+def _is_ours(folder: Path) -> bool:
+    return (folder / _DESCRIPTION).exists()
+
+
+def _read(folder: Path) -> _Description:
+    if not _is_ours(folder):
+        return _Description()
     stored = files.read_versioned(folder / _DESCRIPTION, FORMAT_VERSION)
-    template, readout = Template(**stored["template"]), stored["readout"]
-    if readout is None:
-        return template, None
-    return template, Readout(
-        tuple(readout["classes"]), tuple(readout["right"]), readout["aggregate"]
-    )
+    try:
+        readout = stored["readout"]
+        if readout is not None:
+            readout = Readout(
+                **readout | {key: tuple(readout[key]) for key in ("classes", "right")}
+            )
+        lora = LoraSettings(**stored.get("lora", {}))
+        base = stored["base"] if lora.rank else None
+        return _Description(Template(**stored["template"]), readout, lora, base)
+    except (KeyError, TypeError, UserError) as error:
+        raise UserError(f"{folder / _DESCRIPTION} is damaged: {error!r}") from error
+
+
+def _config(model: Model) -> dict[str, Any]:
+    config = architecture.to_config(model.decoder.architecture)
+    kind = "ForCausalLM" if model.readout is None else "ForTokenClassification"
+    config["architectures"] = [architecture.FAMILIES[config["model_type"]] + kind]
+    config["dtype"] = str(model.params["embed_tokens/embedding"].dtype)
+    for key in ("bos_token_id", "eos_token_id"):
+        config[key] = getattr(model.renderer.tokenizer, key)
+    if model.readout is not None:
+        config["id2label"] = dict(enumerate(model.readout.classes))
+        config["label2id"] = {label: index for index, label in config["id2label"].items()}
+    return config

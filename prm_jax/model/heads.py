@@ -1,7 +1,9 @@
 """What turns hidden states into predictions: the reward head and the language-model head."""
 
 import dataclasses
+from collections.abc import Callable
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.special
@@ -10,6 +12,21 @@ from jax import Array
 from prm_jax.aggregates import AGGREGATES
 from prm_jax.errors import unknown_name
 from prm_jax.model.decoder import Params
+
+Shapes = dict[str, tuple[int, ...]]
+
+
+def _dense(name: str, inputs: int, outputs: int) -> Shapes:
+    return {f"{name}/kernel": (inputs, outputs), f"{name}/bias": (outputs,)}
+
+
+# Each kind of reward head, and its weights given the model's width and the number of classes.
+HEADS: dict[str, Callable[[int, int], Shapes]] = {
+    "linear": lambda width, classes: _dense("score", width, classes),
+    "mlp": lambda width, classes: (
+        _dense("score_0", width, width) | _dense("score_2", width, classes)
+    ),
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,15 +37,19 @@ class Readout:
       classes: A name for each output. A single output is read through a sigmoid.
       right: The classes whose probabilities add up to the chance that a step is right.
       aggregate: How step scores become the solution's score.
+      head: The kind of head that gives the outputs, one of `HEADS`.
     """
 
     classes: tuple[str, ...] = ("negative", "positive")
     right: tuple[str, ...] = ("positive",)
     aggregate: str = "product"
+    head: str = "linear"
 
     def __post_init__(self) -> None:
         if self.aggregate not in AGGREGATES:
             raise unknown_name("aggregate", self.aggregate, AGGREGATES)
+        if self.head not in HEADS:
+            raise unknown_name("head", self.head, HEADS)
         for name in set(self.right) - set(self.classes):
             raise unknown_name("class", name, self.classes)
 
@@ -41,10 +62,20 @@ class Readout:
         return np.minimum(scipy.special.softmax(logits, axis=-1)[..., right].sum(-1), 1.0)
 
 
+def reward_head_shapes(width: int, readout: Readout) -> Shapes:
+    return HEADS[readout.head](width, len(readout.classes))
+
+
+def is_reward_head(path: str) -> bool:
+    return path.startswith("score")
+
+
 def new_reward_head(width: int, readout: Readout) -> Params:
-    """Zeros, so that every variant starts from the same uninformed prediction."""
-    outputs = len(readout.classes)
-    return {"score/kernel": jnp.zeros((width, outputs)), "score/bias": jnp.zeros(outputs)}
+    """Outputs start at zero, so that every variant starts from the same uninformed prediction."""
+    head = {path: jnp.zeros(shape) for path, shape in reward_head_shapes(width, readout).items()}
+    if readout.head == "mlp":
+        head["score_0/kernel"] = jnp.eye(width)  # Two zero layers would pass no gradient.
+    return head
 
 
 def gather(hidden: Array, at: Array) -> Array:
@@ -54,7 +85,14 @@ def gather(hidden: Array, at: Array) -> Array:
 
 def reward_logits(params: Params, hidden: Array, at: Array) -> Array:
     """Float32 logits at the indices `at` only: [rows, count, classes]."""
-    return gather(hidden, at).astype(jnp.float32) @ params["score/kernel"] + params["score/bias"]
+
+    def dense(name: str, x: Array) -> Array:
+        return x @ params[f"{name}/kernel"] + params[f"{name}/bias"]
+
+    read = gather(hidden, at).astype(jnp.float32)
+    if "score_0/kernel" in params:
+        return dense("score_2", jax.nn.relu(dense("score_0", read)))
+    return dense("score", read)
 
 
 def token_logits(params: Params, hidden: Array) -> Array:

@@ -1,56 +1,57 @@
-"""Weights to and from Hugging Face safetensors."""
+"""Weights by path, to and from Hugging Face tensors by name."""
 
-import contextlib
-import json
+import hashlib
+import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-import safetensors
 import safetensors.numpy
 
-from prm_jax.errors import UserError
+from prm_jax.model.checkpoint import WEIGHTS, Checkpoint
 from prm_jax.model.decoder import Params
+from prm_jax.model.heads import Shapes, is_reward_head
 from prm_jax.model.runtime import Runtime
 
-_HEADS = ("lm_head/", "score/")
+_log = logging.getLogger(__name__)
 
 
 def tensor_name(path: str) -> str:
     """`layers_0/mlp/up_proj/kernel` is stored as `model.layers.0.mlp.up_proj.weight`."""
     name = re.sub(r"/(kernel|scale|embedding)$", "/weight", path)
     name = re.sub(r"_(\d+)/", r"/\1/", name).replace("/", ".")
-    return name if path.startswith(_HEADS) else f"model.{name}"
+    return name if path.startswith("lm_head/") or is_reward_head(path) else f"model.{name}"
 
 
-def read_weights(folder: Path, shapes: Mapping[str, tuple[int, ...]], runtime: Runtime) -> Params:
-    """Reads the weights in `shapes` as float32. Each device's part goes straight to it."""
-    with contextlib.ExitStack() as open_files:
-        tensors = {}
-        for file in weight_files(folder):
-            try:
-                stored = open_files.enter_context(safetensors.safe_open(file, framework="numpy"))
-            except safetensors.SafetensorError as error:
-                raise UserError(f"{file} is damaged: {error}") from error
-            tensors |= {name: stored.get_slice(name) for name in stored.keys()}  # noqa: SIM118
-        params = {}
-        for path, shape in shapes.items():
-            name = tensor_name(path)
-            # A backbone saved without any head has no `model.` prefix.
-            tensor = tensors.get(name, tensors.get(name.removeprefix("model.")))
-            if tensor is None:
-                raise UserError(f"{folder} has no tensor {name!r}.")
-            expected = list(shape[::-1] if _is_transposed(path) else shape)
-            if tensor.get_shape() != expected:
-                raise UserError(f"{folder}: {name!r} is {tensor.get_shape()}, not {expected}.")
-            params[path] = _to_devices(tensor, path, shape, runtime)
-        return params
+def read_weights(
+    checkpoint: Checkpoint, shapes: Shapes, runtime: Runtime, matrix_dtype: str = "float32"
+) -> Params:
+    """Reads the weights in `shapes`. Each device's part goes straight to it.
+
+    `matrix_dtype` is for the projections and embeddings. All else is float32.
+    """
+    params = {}
+    for path, shape in shapes.items():
+        is_matrix = path.endswith(("_proj/kernel", "/embedding"))
+        part = _reader(checkpoint, path, shape, matrix_dtype if is_matrix else "float32")
+        sharding = runtime.weight_sharding(path, shape)
+        params[path] = jax.make_array_from_callback(shape, sharding, part)
+    # Old checkpoints store the rotary frequencies, which follow from the config.
+    of_layers = {name for name in checkpoint.names if re.match(r"model\.layers\.\d", name)}
+    unused = {name for name in of_layers if "rotary_emb" not in name}
+    if unused := unused - set(map(tensor_name, shapes)):
+        _log.warning(
+            f"{checkpoint.folder}: {len(unused)} tensors, such as {min(unused)!r}, have no place "
+            "in the model that config.json describes, and are not used."
+        )
+    return params
 
 
-def write_weights(folder: Path, params: Params) -> None:
+def write_weights(folder: Path, params: Params, file: str = WEIGHTS) -> None:
     tensors = {
         tensor_name(path): np.ascontiguousarray(
             np.asarray(value).T if _is_transposed(path) else value
@@ -58,17 +59,29 @@ def write_weights(folder: Path, params: Params) -> None:
         for path, value in params.items()
     }
     # transformers reads only files that are marked with PyTorch's layout, which this is.
-    safetensors.numpy.save_file(tensors, folder / "model.safetensors", metadata={"format": "pt"})
+    safetensors.numpy.save_file(tensors, folder / file, metadata={"format": "pt"})
 
 
-def weight_files(folder: Path) -> list[Path]:
-    index = folder / "model.safetensors.index.json"
-    if (folder / "model.safetensors").exists():
-        return [folder / "model.safetensors"]
-    if not index.exists():
-        raise UserError(f"{folder} has no model.safetensors. Pickled weights are not read.")
-    names = json.loads(index.read_text(encoding="utf-8"))["weight_map"].values()
-    return [folder / name for name in sorted(set(names))]
+def digest(params: Mapping[str, Any]) -> str:
+    """A hash of the values alone, whatever mesh they are on."""
+    return _digest(list(params), lambda path: np.ascontiguousarray(params[path], np.float32))
+
+
+def stored_digest(checkpoint: Checkpoint, shapes: Shapes) -> str:
+    """The `digest` of what `read_weights` would give, with one tensor in memory at a time."""
+
+    def whole(path: str) -> np.ndarray:
+        shape = shapes[path]
+        return _reader(checkpoint, path, shape, "float32")((slice(None),) * len(shape))
+
+    return _digest(list(shapes), whole)
+
+
+def _digest(paths: list[str], value_of: Callable[[str], np.ndarray]) -> str:
+    hashed = hashlib.sha256()
+    for path in sorted(paths):
+        hashed.update(value_of(path).data)
+    return hashed.hexdigest()
 
 
 def _is_transposed(path: str) -> bool:
@@ -76,9 +89,15 @@ def _is_transposed(path: str) -> bool:
     return path.endswith("/kernel")
 
 
-def _to_devices(tensor: Any, path: str, shape: tuple[int, ...], runtime: Runtime) -> jax.Array:
-    def part(index: Any) -> np.ndarray:
-        values = tensor[index[::-1]].T if _is_transposed(path) else tensor[index]
-        return np.ascontiguousarray(values, np.float32)
+def _reader(
+    checkpoint: Checkpoint, path: str, shape: tuple[int, ...], dtype: str
+) -> Callable[[Any], np.ndarray]:
+    transposed = _is_transposed(path)
+    tensor = checkpoint.tensor(tensor_name(path), shape[::-1] if transposed else shape)
 
-    return jax.make_array_from_callback(shape, runtime.weight_sharding(path, shape), part)
+    def part(index: Any) -> np.ndarray:
+        values = tensor[index[::-1]].T if transposed else tensor[index]
+        # Always a copy: a CPU device could otherwise keep a view of the file.
+        return np.array(values, jnp.dtype(dtype), order="C")
+
+    return part

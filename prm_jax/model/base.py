@@ -1,0 +1,84 @@
+"""The frozen weights that a LoRA folder refers to, and the proof that they are still the same."""
+
+import dataclasses
+import logging
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from prm_jax.errors import UserError
+from prm_jax.model import hub, weights
+from prm_jax.model.checkpoint import Checkpoint
+from prm_jax.model.decoder import Params
+from prm_jax.model.heads import Shapes
+
+_log = logging.getLogger(__name__)
+_OWN_COPY = "base"
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    """Where weights were read: a folder's absolute path, or a hub name with its commit."""
+
+    name: str
+    commit: str | None = None
+
+    @classmethod
+    def of(cls, name: str | Path, folder: Path) -> "Source":
+        return cls(str(folder.resolve())) if Path(name).is_dir() else cls(str(name), folder.name)
+
+    def open(self) -> Checkpoint:
+        if self.commit is None and not Path(self.name).is_dir():
+            raise UserError(f"there is no folder {self.name}.")
+        return Checkpoint(hub.locate(self.name, commit=self.commit))
+
+
+def refer_to_base(
+    frozen: Params, source: Source | None, folder: Path, scratch: Path
+) -> dict[str, Any]:
+    """A reference to `frozen`, for a model that is being written at `scratch` to become `folder`.
+
+    Where `source` does not hold these very weights, the model gets a copy of its own.
+    """
+    digest = weights.digest(frozen)
+    shapes = {path: value.shape for path, value in frozen.items()}
+    if source and not _is_replaced(source, folder) and _holds(source, shapes, digest):
+        relative = None if source.commit else os.path.relpath(source.name, folder.resolve())
+        return dataclasses.asdict(source) | {"relative": relative, "digest": digest}
+    _log.info(f"No other folder holds the frozen weights, so {folder} gets a copy of them.")
+    (scratch / _OWN_COPY).mkdir()
+    weights.write_weights(scratch / _OWN_COPY, frozen)
+    name = str(folder.resolve() / _OWN_COPY)
+    return {"name": name, "commit": None, "relative": _OWN_COPY, "digest": digest}
+
+
+def open_base(
+    folder: Path, reference: Mapping[str, Any], shapes: Shapes, moved_to: str | Path = ""
+) -> tuple[Checkpoint, Source]:
+    """The base of the LoRA model in `folder`, unless it is missing or has changed."""
+    source = Source(reference["name"], reference["commit"])
+    if moved_to:
+        source = Source.of(moved_to, hub.locate(moved_to))
+    elif reference["relative"] and (folder / reference["relative"]).is_dir():
+        source = Source(str((folder / reference["relative"]).resolve()))  # Both may have moved.
+    advice = "Pass --base to say where the weights that it was trained on are now."
+    try:
+        checkpoint = source.open()
+        digest = weights.stored_digest(checkpoint, shapes)
+    except UserError as error:
+        raise UserError(f"The base of LoRA model {folder} is missing: {error} {advice}") from error
+    if digest != reference["digest"]:
+        raise UserError(f"The base of LoRA model {folder}, {source.name}, has changed. {advice}")
+    return checkpoint, source
+
+
+def _is_replaced(source: Source, folder: Path) -> bool:
+    return source.commit is None and Path(source.name).is_relative_to(folder.resolve())
+
+
+def _holds(source: Source, shapes: Shapes, digest: str) -> bool:
+    try:
+        return weights.stored_digest(source.open(), shapes) == digest
+    except UserError:
+        return False

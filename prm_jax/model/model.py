@@ -1,0 +1,95 @@
+"""A model with all that it needs to read text."""
+
+import dataclasses
+
+import jax.numpy as jnp
+import numpy as np
+
+from prm_jax.data.rendering import Renderer
+from prm_jax.errors import UserError
+from prm_jax.model import heads
+from prm_jax.model.base import Source
+from prm_jax.model.decoder import Decoder, Params
+from prm_jax.model.heads import Readout
+from prm_jax.model.lora import LoraSettings, is_adapter
+
+# Reserved tokens' rows are zero or all but zero, and trained rows are within a factor of a hundred.
+_UNTRAINED_NORM = 1e-3
+
+
+@dataclasses.dataclass(frozen=True)
+class Model:
+    """A reward model if it has a `readout`, and otherwise a language model.
+
+    Attributes:
+      source: Where the backbone was read, so that a LoRA folder can refer to it.
+    """
+
+    decoder: Decoder
+    params: Params
+    renderer: Renderer
+    readout: Readout | None = None
+    source: Source | None = None
+
+    @property
+    def trainable(self) -> list[str]:
+        """The paths of the weights that train: all, or under LoRA the adapters and reward head."""
+        if not self.decoder.lora.rank:
+            return list(self.params)
+        return [path for path in self.params if is_adapter(path) or heads.is_reward_head(path)]
+
+    def with_reward_head(self, readout: Readout) -> "Model":
+        """This backbone under a reward head. A head for the same classes is kept, to train on."""
+        if self.readout is not None and self.readout.classes == readout.classes:
+            kept = dataclasses.replace(readout, head=self.readout.head)
+            return dataclasses.replace(self, readout=kept)
+        backbone = {
+            path: value
+            for path, value in self.params.items()
+            if path != "lm_head/kernel" and not heads.is_reward_head(path)
+        }
+        head = heads.new_reward_head(self.decoder.architecture.width, readout)
+        params = backbone | self.decoder.runtime.place(head)
+        return dataclasses.replace(self, params=params, readout=readout)
+
+    def with_aggregate(self, name: str) -> "Model":
+        """With another way from step scores to a solution's score."""
+        if self.readout is None:
+            raise UserError("This model has no reward head.")
+        return dataclasses.replace(self, readout=dataclasses.replace(self.readout, aggregate=name))
+
+    def with_lora(self, settings: LoraSettings, seed: int) -> "Model":
+        """Ready to train under `settings`, with the same outputs as before.
+
+        Adapters that have these settings are kept, to train on. Any others are merged first.
+        """
+        if not settings.rank:
+            return self.merged()
+        self.check_delimiter_is_trained()
+        if settings == self.decoder.lora:
+            return self
+        plain = self.merged()
+        shapes = {path: value.shape for path, value in plain.params.items()}
+        adapters = self.decoder.runtime.place(settings.new_adapters(shapes, seed))
+        decoder = dataclasses.replace(self.decoder, lora=settings)
+        return dataclasses.replace(plain, decoder=decoder, params=plain.params | adapters)
+
+    def merged(self) -> "Model":
+        """With any adapters added into their projections."""
+        if not self.decoder.lora.rank:
+            return self
+        params = self.decoder.runtime.place(self.decoder.lora.merge(self.params))
+        decoder = dataclasses.replace(self.decoder, lora=LoraSettings())
+        return dataclasses.replace(self, decoder=decoder, params=params, source=None)
+
+    def check_delimiter_is_trained(self) -> None:
+        """Refuses a delimiter with a blank embedding. For training that freezes the embeddings."""
+        norms = np.asarray(jnp.linalg.norm(self.params["embed_tokens/embedding"], axis=-1))
+        for token in self.renderer.delimiter_ids:
+            if norms[token] <= _UNTRAINED_NORM * norms.mean():
+                spelling = self.renderer.tokenizer.convert_ids_to_tokens(token)
+                raise UserError(
+                    f"The delimiter's token {spelling!r} has no trained embedding, and the "
+                    "embeddings are frozen. Choose a delimiter of ordinary text, or train all "
+                    "weights."
+                )

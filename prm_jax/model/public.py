@@ -1,0 +1,178 @@
+"""Reward models that others trained: each family's prompt and head, as a template and a readout.
+
+None of a checkpoint's own code is run. Its chat template is rendered in transformers' sandbox.
+"""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from prm_jax.data.rendering import Template
+from prm_jax.errors import UserError, unknown_name
+from prm_jax.model import hub
+from prm_jax.model.architecture import Architecture
+from prm_jax.model.checkpoint import Checkpoint, has_weights
+from prm_jax.model.heads import Readout
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase as Tokenizer
+
+_QWEN_SYSTEM = r"Please reason step by step, and put your final answer within \boxed{}."
+_SLOT = "@SLOT@"  # Stands for data while a chat template is rendered.
+
+
+class Family(NamedTuple):
+    """Attributes:
+    template: Given the tokenizer and the user's separator.
+    architecture, name, tensor: Any of these marks a checkpoint as one of the family: a pattern
+      for its config's architecture, a pattern for its name, or a tensor that it holds.
+    verdicts: For a language model, the texts of its tokens for a wrong and a right step.
+    """
+
+    template: Callable[["Tokenizer", str], Template]
+    readout: Readout
+    architecture: str = "(?!)"
+    name: str = "(?!)"
+    tensor: str = ""
+    verdicts: tuple[str, ...] = ()
+
+
+def _qwen(tokenizer: "Tokenizer", _: str) -> Template:
+    turns = [("system", _QWEN_SYSTEM), ("user", _SLOT), ("assistant", _SLOT)]
+    before, after, _ = _around_slots(tokenizer, turns)
+    if "<extra_0>" not in tokenizer.get_added_vocab():
+        raise UserError("This is not a qwen PRM: its tokenizer has no token <extra_0>.")
+    return Template(
+        before_problem=before,
+        after_problem=after,
+        delimiter="<extra_0>",
+        add_start=False,
+        tokenise="whole",
+    )
+
+
+def _skywork(tokenizer: "Tokenizer", _: str) -> Template:
+    return Template(
+        before_problem=tokenizer.bos_token or "",
+        after_problem="\n",
+        delimiter="\n",
+        add_start=False,
+        tokenise="lines",
+    )
+
+
+def _math_shepherd(tokenizer: "Tokenizer", _: str) -> Template:
+    return Template(
+        after_problem=" ", delimiter=" ки", between_steps="\n", number_steps=True, tokenise="whole"
+    )
+
+
+def _rlhflow(tokenizer: "Tokenizer", _: str) -> Template:
+    # The delimiter runs up to the assistant's turn, so its last token predicts the + or -.
+    turns = [("user", _SLOT), ("assistant", _SLOT)] * 2
+    before, delimiter, next_turn, _, _ = _around_slots(tokenizer, turns)
+    return Template(
+        before_problem=before,
+        after_problem=" ",
+        delimiter=delimiter,
+        between_steps="+" + next_turn,
+        add_start=False,
+        strip=True,
+        tokenise="whole",
+    )
+
+
+def _trl(tokenizer: "Tokenizer", separator: str) -> Template:
+    if not separator:
+        raise UserError(
+            "A token classifier does not store the text that ended each step in training. Pass "
+            r"it as --separator; TRL's default is --separator='\n'."
+        )
+    return Template(
+        before_problem=tokenizer.bos_token or "",
+        after_problem="",
+        delimiter=separator,
+        add_start=False,
+    )
+
+
+FAMILIES = {
+    "qwen": Family(
+        _qwen, Readout(head="mlp"), "Qwen2ForProcessRewardModel", tensor="score.2.weight"
+    ),
+    "skywork": Family(
+        _skywork,
+        Readout(("positive",), aggregate="mean"),
+        "Qwen2ForPrmModel",
+        name="skywork-o1-open-prm",
+        tensor="v_head.summary.weight",
+    ),
+    "math_shepherd": Family(
+        _math_shepherd,
+        Readout(aggregate="minimum"),
+        name="math-shepherd-mistral-7b-prm",
+        verdicts=("-", "+"),
+    ),
+    "rlhflow": Family(
+        _rlhflow,
+        Readout(aggregate="mean"),
+        name=r"llama3\.1-8b-prm-(deepseek|mistral)-data",
+        verdicts=("-", "+"),
+    ),
+    "trl": Family(_trl, Readout(), r"\w+ForTokenClassification"),
+}
+
+
+def family_named(name: str) -> Family:
+    if name not in FAMILIES:
+        raise unknown_name("family", name, FAMILIES)
+    return FAMILIES[name]
+
+
+def detect(name: str | Path, folder: Path) -> str | None:
+    """The checkpoint's family. What it holds is asked before what it is called."""
+    architectures = " ".join(hub.read_config(folder).get("architectures") or ())
+    tensors = Checkpoint(folder).names if has_weights(folder) else set()
+    last_name = Path(name).absolute().name.lower()
+    for key, family in FAMILIES.items():
+        if re.fullmatch(family.architecture, architectures) or family.tensor in tensors:
+            return key
+    return next((key for key, one in FAMILIES.items() if re.match(one.name, last_name)), None)
+
+
+def adopt_head(
+    family: Family, checkpoint: Checkpoint, architecture: Architecture, tokenizer: "Tokenizer"
+) -> None:
+    """Puts the family's head into `checkpoint` under the names that our own heads have."""
+    width = architecture.width
+    if family.verdicts:
+        # Two rows of the language-model head are a linear head, and the rest is never read.
+        name = "model.embed_tokens.weight" if architecture.tied_embeddings else "lm_head.weight"
+        table = checkpoint.tensor(name, (architecture.vocabulary, width))
+        tokens = [_only_token(tokenizer, text) for text in family.verdicts]
+        checkpoint.put("score.weight", np.concatenate([table[i : i + 1] for i in tokens]))
+        checkpoint.put("score.bias", np.zeros(len(tokens), np.float32))
+    elif family is FAMILIES["skywork"]:
+        for kind, shape in [("weight", (1, width)), ("bias", (1,))]:
+            checkpoint.put(f"score.{kind}", checkpoint.tensor(f"v_head.summary.{kind}", shape)[:])
+
+
+def _only_token(tokenizer: "Tokenizer", text: str) -> int:
+    ids = tokenizer.encode(text, add_special_tokens=False)
+    if len(ids) != 1:
+        raise UserError(f"This family needs one token for {text!r}; the tokenizer has {len(ids)}.")
+    return ids[0]
+
+
+def _around_slots(tokenizer: "Tokenizer", turns: list[tuple[str, str]]) -> list[str]:
+    """The texts that the checkpoint's own chat template puts before, between and after data."""
+    if not tokenizer.chat_template:
+        raise UserError("This family is prompted by a chat template, and the tokenizer has none.")
+    chat = [{"role": role, "content": content} for role, content in turns]
+    texts = str(tokenizer.apply_chat_template(chat, tokenize=False)).split(_SLOT)
+    if len(texts) != 1 + sum(content == _SLOT for _, content in turns):
+        raise UserError("The tokenizer's chat template drops or repeats turns.")
+    return texts
