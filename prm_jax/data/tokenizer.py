@@ -18,7 +18,7 @@ def load_tokenizer(name: str | Path) -> "PreTrainedTokenizerBase":
 
     try:
         tokenizer = AutoTokenizer.from_pretrained(str(name), trust_remote_code=False)
-    except (OSError, ValueError) as error:
+    except (ImportError, OSError, ValueError) as error:
         cause = str(error).strip().splitlines()[0]
         raise UserError(f"Cannot load a tokenizer from {str(name)!r}: {cause}") from error
     # Given a config and no vocabulary, transformers makes a tokenizer that drops all text.

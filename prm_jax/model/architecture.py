@@ -85,13 +85,14 @@ def from_config(stored: Mapping[str, Any]) -> Architecture:
         cause = " ".join(str(error).split())
         raise UserError(f"The model's config.json is not valid: {cause}") from error
     rope = config["rope_parameters"]
-    for option, value, supported in [
+    options: list[tuple[str, Any, list[Any]]] = [
         ("hidden_act", config["hidden_act"], ["silu"]),
         ("mlp_bias", config.get("mlp_bias", False), [False]),
         ("quantization_config", config.get("quantization_config"), [None]),
         ("rope_type", rope["rope_type"], ["default", "llama3"]),
         ("partial_rotary_factor", rope.get("partial_rotary_factor", 1), [1]),
-    ]:
+    ]
+    for option, value, supported in options:
         if value not in supported:
             raise UserError(f"The model's {option}={value!r} is not supported.")
     scaling = None

@@ -54,10 +54,8 @@ class _Part(nn.Module):
         if not layer.has_variable("params", "lora_a"):
             return layer
         # Two thin products, since the gradient of a merged matrix would be of full size.
-        a, b = (
-            layer.get_variable("params", factor)["kernel"].astype(self.runtime.dtype)
-            for factor in ("lora_a", "lora_b")
-        )
+        weights = layer.variables["params"]
+        a, b = (weights[x]["kernel"].astype(self.runtime.dtype) for x in ("lora_a", "lora_b"))
         return lambda x: layer(x) + x @ a @ b
 
     @nn.nowrap
@@ -126,7 +124,7 @@ class _Stack(_Part):
         layers = []
         for index in range(shape.layers):
             layer = layer_class(shape, self.runtime, name=f"layers_{index}")
-            x, keys_values = layer(x, context, past and past[index])
+            x, keys_values = layer(x, context, past[index] if past else None)
             layers.append(keys_values)
         return self.rms_norm("norm")(x), tuple(layers)
 

@@ -48,7 +48,7 @@ class LoraSettings:
     def new_adapters(
         self, backbone: Mapping[str, tuple[int, ...]], seed: int
     ) -> dict[str, np.ndarray]:
-        """`B` is zero, so the model starts as it was. `A` is drawn as the PEFT library draws it."""
+        """`B` is zero, so the model starts as it was. `A` is uniform, scaled by its inputs."""
         random = np.random.default_rng(seed)
         adapters = {}
         for path, shape in self.shapes(backbone).items():

@@ -13,7 +13,7 @@ from prm_jax.model.decoder import Decoder, Params
 from prm_jax.model.heads import Readout
 from prm_jax.model.lora import LoraSettings, is_adapter
 
-# Reserved tokens' rows are zero or all but zero, and trained rows are within a factor of a hundred.
+# Relative to the mean row. A reserved token's row can be all but zero, and not exactly so.
 _UNTRAINED_NORM = 1e-3
 
 

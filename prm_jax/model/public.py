@@ -65,8 +65,14 @@ def _skywork(tokenizer: "Tokenizer", _: str) -> Template:
 
 
 def _math_shepherd(tokenizer: "Tokenizer", _: str) -> Template:
+    # Stripped, since a step's last space could merge with the tag's and make it another token.
     return Template(
-        after_problem=" ", delimiter=" ки", between_steps="\n", number_steps=True, tokenise="whole"
+        after_problem=" ",
+        delimiter=" ки",
+        between_steps="\n",
+        number_steps=True,
+        strip=True,
+        tokenise="whole",
     )
 
 

@@ -34,7 +34,7 @@ def read_weights(
 
     `matrix_dtype` is for the projections and embeddings. All else is float32.
     """
-    params = {}
+    params: Params = {}
     for path, shape in shapes.items():
         is_matrix = path.endswith(("_proj/kernel", "/embedding"))
         part = _reader(checkpoint, path, shape, matrix_dtype if is_matrix else "float32")
