@@ -1,0 +1,51 @@
+import jax
+import numpy as np
+import pytest
+
+from prm_jax.errors import UserError
+from prm_jax.model import attention
+from prm_jax.model.runtime import Runtime, RuntimeSettings
+
+
+def inputs(length):
+    """A trunk of three tokens with two branches, another solution, and one token of padding."""
+    random = np.random.default_rng(0)
+    q, k, v = (random.normal(size=(1, length, n, 8)).astype(np.float32) for n in (4, 2, 2))
+    visible_until = [8] * 3 + [5] * 2 + [8] * 3 + [length - 1] * (length - 9) + [length]
+    return q, k, v, np.array([visible_until], np.int32)
+
+
+def one_query_at_a_time(q, k, v, visible_until):
+    mixed = np.zeros_like(q)
+    for i in range(q.shape[1]):
+        seen = [j for j in range(i + 1) if i < visible_until[0, j]]
+        for head in range(4):
+            weights = np.exp(k[0, seen, head // 2] @ q[0, i, head] / 8**0.5)
+            mixed[0, i, head] = weights @ v[0, seen, head // 2] / weights.sum()
+    return mixed
+
+
+def test_blockwise_attention_follows_the_tree_across_blocks():
+    arguments = inputs(300)
+    expected = one_query_at_a_time(*arguments)
+    np.testing.assert_allclose(jax.jit(attention.blockwise)(*arguments), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("length", [12, 11])
+def test_cudnn_is_given_the_tree_mask_at_an_even_length(monkeypatch, length):
+    calls, real = [], jax.nn.dot_product_attention
+
+    def with_xla(q, k, v, *, mask, implementation):
+        calls.append((implementation, q.shape, k.shape, mask.shape, mask.dtype))
+        return real(q, k, v, mask=mask, implementation="xla")
+
+    monkeypatch.setattr(jax.nn, "dot_product_attention", with_xla)
+    arguments = inputs(length)
+    mixed = jax.jit(attention.cudnn)(*arguments)
+    np.testing.assert_allclose(mixed, one_query_at_a_time(*arguments), atol=1e-5)
+    assert calls == [("cudnn", (1, 12, 4, 8), (1, 12, 2, 8), (1, 1, 12, 12), bool)]
+
+
+def test_cudnn_is_refused_off_a_gpu():
+    with pytest.raises(UserError, match="needs bfloat16 on a GPU, not float32 on cpu"):
+        Runtime.create(RuntimeSettings(attention="cudnn"))

@@ -1,0 +1,176 @@
+"""Public layouts without PyTorch. `parity/` compares them with each family's own recipe."""
+
+import json
+import math
+import pickle
+import zipfile
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+from prm_jax.errors import UserError
+from prm_jax.inference.scorer import score
+from prm_jax.model import architecture, weights
+from prm_jax.model.export import export_model
+from prm_jax.model.folder import load_model, load_reward_model, read_description, save_model
+from prm_jax.model.heads import Readout
+from prm_jax.model.runtime import Runtime, RuntimeSettings
+from prm_jax.records import Solution
+from tests.model import vocabularies
+from tests.tiny import B, tiny_model
+
+LN3 = math.log(3)
+NAMES = {
+    "qwen": "any",
+    "skywork": "any",
+    "math_shepherd": "math-shepherd-mistral-7b-prm",
+    "rlhflow": "Llama3.1-8B-PRM-Deepseek-Data",
+    "trl": "any",
+}
+
+
+def write_checkpoint(parent, family):
+    """Its last hidden state is all ones, and its head gives ln 3 for right and 0 for wrong."""
+    tokenizer = {
+        "qwen": lambda: vocabularies.byte_level(vocabularies.QWEN_TOKENS, vocabularies.QWEN_CHAT),
+        "math_shepherd": vocabularies.sentencepiece,
+        "rlhflow": lambda: vocabularies.byte_level(
+            vocabularies.LLAMA3_TOKENS, vocabularies.LLAMA3_CHAT, adds_start=True
+        ),
+    }.get(family, vocabularies.byte_level)()
+    model, folder = tiny_model(), parent / NAMES[family]
+    tokenizer.save_pretrained(folder)
+    config = architecture.to_config(model.decoder.architecture) | {"vocab_size": 368}
+    kind = {"qwen": "Qwen2ForProcessRewardModel", "trl": "LlamaForTokenClassification"}
+    config["architectures"] = [kind.get(family, "LlamaForCausalLM")]
+    config["auto_map"] = {"AutoConfig": "own.Config", "AutoModel": "own.Model"}
+    (folder / "config.json").write_text(json.dumps(config))
+    (folder / "own.py").write_text(f"open({str(parent / 'canary')!r}, 'w')")
+    tensors = {weights.tensor_name(k): np.zeros(v.shape[::-1]) for k, v in model.params.items()}
+    tensors["model.embed_tokens.weight"] = np.full((368, 16), 100)
+    tensors["model.norm.weight"] = np.ones(16)
+    right, wrong = np.full(16, LN3 / 16), np.zeros(16)
+    tensors["lm_head.weight"] = np.ones((368, 16))
+    [plus], [minus] = (tokenizer.encode(text, add_special_tokens=False) for text in "+-")
+    tensors["lm_head.weight"][[plus, minus]] = right, wrong
+    tensors |= {
+        "qwen": {
+            "score.0.weight": np.diag([1, -1] * 8),
+            "score.0.bias": np.zeros(16),
+            "score.2.weight": [wrong, 2 * right],
+            "score.2.bias": np.zeros(2),
+        },
+        "skywork": {"v_head.summary.weight": [right / 2], "v_head.summary.bias": [LN3 / 2]},
+        "trl": {"score.weight": [wrong, right], "score.bias": np.zeros(2)},
+    }.get(family, {})
+    tensors = {name: np.array(value, np.float32) for name, value in tensors.items()}
+    safetensors.numpy.save_file(tensors, folder / "model.safetensors")
+    return folder
+
+
+def load(folder, **options):
+    return load_reward_model(folder, Runtime.create(RuntimeSettings(data=1)), **options)
+
+
+@pytest.mark.parametrize(
+    ("family", "solution_score"),
+    [
+        ("qwen", 0.75**3),
+        ("skywork", 0.75),
+        ("math_shepherd", 0.75),
+        ("rlhflow", 0.75),
+        ("trl", 0.75**3),
+    ],
+)
+def test_every_family_knows_which_class_is_right(tmp_path, family, solution_score):
+    model = load(write_checkpoint(tmp_path, family), separator="\n" * (family == "trl"))
+    [scored] = score(model, [B])
+    assert scored.step_scores == pytest.approx([0.75] * 3, abs=1e-5)
+    assert scored.score == pytest.approx(solution_score, abs=1e-5)
+    assert "lm_head/kernel" not in model.params
+    assert not (tmp_path / "canary").exists()
+    save_model(model, tmp_path / "ours")
+    assert score(load(tmp_path / "ours"), [B]) == [scored]
+
+
+@pytest.mark.parametrize(
+    ("family", "text"),
+    [
+        (
+            "qwen",
+            "<|im_start|>system\nPlease reason step by step, and put your final answer within "
+            "\\boxed{}.<|im_end|>\n<|im_start|>user\nWhy?<|im_end|>\n<|im_start|>assistant\n"
+            "a\nb.<extra_0>c <extra_0>",
+        ),
+        ("skywork", "<s>Why?\na\nb.\nc \n"),
+        ("math_shepherd", "<s> Why? Step 1: a\nb. ки\nStep 2: c ки"),
+        (
+            "rlhflow",
+            "<s><|start_header_id|>system<|end_header_id|>\n\nToday Date: 26 Jul 2024\n\n<|eot_id|>"
+            "<|start_header_id|>user<|end_header_id|>\n\nWhy? a\nb.<|eot_id|>"
+            "<|start_header_id|>assistant<|end_header_id|>\n\n+<|eot_id|>"
+            "<|start_header_id|>user<|end_header_id|>\n\nc<|eot_id|>"
+            "<|start_header_id|>assistant<|end_header_id|>\n\n",
+        ),
+        ("trl", "<s>Why?a\nb.\nc \n"),
+    ],
+    ids=lambda value: value[:13],
+)
+def test_every_family_gets_its_own_prompt(tmp_path, family, text):
+    renderer = load(write_checkpoint(tmp_path, family), separator="\n" * (family == "trl")).renderer
+    rendered = renderer.render(Solution("Why?", ("a\nb.", "c ")))
+    assert renderer.tokenizer.decode(rendered.ids) == text
+    assert len(rendered.step_ends) == 2
+
+
+def test_a_token_classifiers_separator_is_never_guessed(tmp_path):
+    folder = write_checkpoint(tmp_path, "trl")
+    for loader in (load, load_model):
+        with pytest.raises(UserError, match="does not store the text that ended each step"):
+            loader(folder)
+
+
+def test_a_renamed_language_model_needs_its_family(tmp_path):
+    folder = write_checkpoint(tmp_path, "math_shepherd").rename(tmp_path / "renamed")
+    assert load(folder, family="math_shepherd").renderer.template.delimiter == " ки"
+    for options, message in [
+        ({}, "no reward head.*--family=math_shepherd"),
+        ({"family": "math_shepard"}, "Did you mean 'math_shepherd'"),
+        ({"family": "rlhflow"}, "chat template"),
+        ({"family": "skywork"}, "no tensor 'v_head.summary.weight'"),
+        ({"family": "math_shepherd", "separator": "\n"}, "leave out --separator"),
+        ({"family": "math_shepherd", "base": "."}, "not a LoRA model"),
+    ]:
+        with pytest.raises(UserError, match=message):
+            load(folder, **options)
+
+
+def test_training_goes_on_from_a_public_head_and_prompt(tmp_path):
+    folder = write_checkpoint(tmp_path, "qwen")
+    model = load_model(folder)
+    assert read_description(folder) == (model.renderer.template, Readout(head="mlp"))
+    assert model.with_reward_head(Readout()).readout == Readout(head="mlp")
+    other = model.with_reward_head(Readout(("negative", "neutral", "positive")))
+    assert {path for path in other.params if "score" in path} == {"score/kernel", "score/bias"}
+
+
+@pytest.mark.parametrize(("family", "cause"), [("qwen", "mlp head"), ("rlhflow", "piece by piece")])
+def test_export_refuses_what_a_token_classifier_cannot_reproduce(tmp_path, family, cause):
+    with pytest.raises(UserError, match=cause):
+        export_model(load(write_checkpoint(tmp_path, family)), tmp_path / "exported")
+    assert not (tmp_path / "exported").exists()
+
+
+def test_pickled_weights_run_no_code(tmp_path):
+    class OpensAFile:
+        def __reduce__(self):
+            return open, (str(tmp_path / "canary"), "w")
+
+    folder = write_checkpoint(tmp_path, "skywork")
+    (folder / "model.safetensors").unlink()
+    with zipfile.ZipFile(folder / "pytorch_model.bin", "w") as archive:
+        archive.writestr("model/data.pkl", pickle.dumps({"weight": OpensAFile()}))
+    with pytest.raises(UserError, match="asks for .*open, which is not a tensor"):
+        load(folder)
+    assert not (tmp_path / "canary").exists()
