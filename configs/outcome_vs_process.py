@@ -9,6 +9,7 @@ from prm_jax.inference.scorer import ScoreSettings
 from prm_jax.jobs.backbone import Backbone
 from prm_jax.jobs.config import SupervisionSection, section
 from prm_jax.jobs.planning import data_section
+from prm_jax.model.lora import LoraSettings
 from prm_jax.model.runtime import RuntimeSettings
 from prm_jax.training.settings import TrainSettings
 
@@ -28,6 +29,7 @@ def _demo() -> ConfigDict:
     config.seeds = (0,)
     config.n = ()  # If empty, the powers of two up to the samples a problem.
     config.model = section(Backbone())
+    config.lora = section(LoraSettings())  # Of the reward models.
     config.runtime = section(RuntimeSettings())
     config.task = section(TaskSettings())
 

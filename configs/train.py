@@ -7,6 +7,7 @@ from prm_jax.inference.scorer import ScoreSettings
 from prm_jax.jobs.backbone import Backbone
 from prm_jax.jobs.config import SupervisionSection, section
 from prm_jax.jobs.planning import data_section
+from prm_jax.model.lora import LoraSettings
 from prm_jax.model.runtime import RuntimeSettings
 from prm_jax.training.settings import TrainSettings
 
@@ -16,6 +17,7 @@ def get_config() -> ConfigDict:
     config.experiment = "train"
     config.seed = 0
     config.model = section(Backbone(pretrained="HuggingFaceTB/SmolLM2-135M"))
+    config.lora = section(LoraSettings())
     config.data = data_section()
     config.supervision = SupervisionSection({"name": "process"})
     config.score = section(ScoreSettings())

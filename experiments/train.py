@@ -44,13 +44,13 @@ def plan(config: ConfigDict) -> Plan:
         loss = workdir.metrics(model)["held_out_loss"]
         if loss is not None:
             results += [Result("validation", s, None, "loss", loss) for s in aurocs["validation"]]
-        # AUROC compares across supervision variants, as their losses do not.
+        # AUROC compares across supervision variants, as their losses do not. Loss breaks ties.
         auroc = workdir.metrics(aurocs["validation"][ALL_SEEDS])["auroc"]
         return Findings(
             [Table("train", f"Reward model: {variant.label}", results)],
             summaries.job_notes(workdir, jobs),
             model=workdir.folder(model) / MODEL,
-            merit=auroc[0] if auroc else -(loss or 0.0),
+            merit=(auroc[0] if auroc else 0.0, -(loss or 0.0)),
         )
 
     return Plan(jobs, findings)

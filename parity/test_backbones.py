@@ -1,7 +1,5 @@
 """Hidden states and logits against transformers, in float32."""
 
-import json
-
 import jax
 import numpy as np
 import pytest
@@ -95,22 +93,6 @@ def test_sharded_bfloat16_files_on_four_devices(agree, tmp_path):
     next(tmp_path.glob("model-00002-*")).unlink()
     with pytest.raises(UserError, match="model-00002-.* is missing"):
         load_model(tmp_path)
-
-
-@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
-def test_sharded_pickles(agree, tmp_path, dtype):
-    reference = random_model("mistral").to(dtype)
-    theirs = save(reference, tmp_path / "theirs")
-    pickled = save(reference, tmp_path / "pickled")
-    (pickled / "model.safetensors").unlink()
-    tensors = reference.state_dict()
-    # A view that starts inside its buffer, and is not contiguous.
-    tensors["lm_head.weight"] = torch.cat([tensors["lm_head.weight"].T] * 2)[32:].T
-    shard_of = {name: f"pytorch_model-{i % 2}.bin" for i, name in enumerate(tensors)}
-    for shard in set(shard_of.values()):
-        torch.save({k: v for k, v in tensors.items() if shard_of[k] == shard}, pickled / shard)
-    (pickled / "pytorch_model.bin.index.json").write_text(json.dumps({"weight_map": shard_of}))
-    compare(agree, load_model(pickled, one_device()), theirs)
 
 
 @pytest.mark.parametrize(

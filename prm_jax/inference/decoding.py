@@ -69,7 +69,7 @@ def choose(logits: Array, keys: Array, temperature: float, top_p: float) -> Arra
         needed = falling.cumsum(-1) - falling < top_p
         least = jnp.where(needed, falling, 1).min(-1, keepdims=True)
         chances = jnp.where(chances >= least, chances, 0)
-    # Inverting the distribution takes one random number a row, where Gumbel noise takes one a logit.
+    # Inverting the distribution takes one random number a row; Gumbel noise takes one a logit.
     cumulative = chances.cumsum(-1)
     drawn = cumulative[:, -1] * (1 - jax.vmap(jax.random.uniform)(keys))
     return ((cumulative >= drawn[:, None]) & (chances > 0)).argmax(-1)

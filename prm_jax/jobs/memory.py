@@ -30,6 +30,8 @@ def bytes_a_device(job: Job) -> int | None:
     if isinstance(settings, TrainSettings):
         layers = shape.layers - settings.frozen_layers
         trained = layers * layer + (0 if settings.frozen_layers else embeddings)
+        if (lora := job.arguments.get("lora")) and lora.rank:
+            trained = layers * lora.rank * (7 * shape.width + attention + 3 * shape.mlp_width)
         # The trained copy, its gradient and two moments.
         total += 4 * trained * _FLOAT32 / shards
         rows = math.ceil(settings.batch_size / runtime.row_shards)

@@ -15,6 +15,7 @@ from prm_jax.jobs import data, inference, training
 from prm_jax.jobs.backbone import Backbone
 from prm_jax.jobs.config import from_section, section
 from prm_jax.jobs.graph import Job
+from prm_jax.model.lora import LoraSettings
 from prm_jax.model.runtime import RuntimeSettings
 from prm_jax.training.settings import TrainSettings
 
@@ -34,7 +35,7 @@ def data_section() -> ConfigDict:
 
 
 class Planner:
-    """Reads the sections `model`, `runtime`, `data` and `score`."""
+    """Reads the sections `model`, `lora`, `runtime`, `data` and `score`."""
 
     def __init__(self, config: ConfigDict) -> None:
         self.config = config
@@ -79,6 +80,7 @@ class Planner:
             f"train-{variant.label}-lr{settings.learning_rate:g}-seed{seed}",
             model=start,
             variant=variant,
+            lora=from_section(LoraSettings, self.config.lora),
             data=solutions[0],
             validation=solutions[1],
             settings=settings,

@@ -16,6 +16,7 @@ from prm_jax.jobs.data import load_solutions
 from prm_jax.jobs.graph import Metrics, stage
 from prm_jax.jobs.workdir import read_metrics
 from prm_jax.model.folder import Model, save_model
+from prm_jax.model.lora import LoraSettings
 from prm_jax.model.runtime import RuntimeSettings
 from prm_jax.records import Solution
 from prm_jax.supervision import Supervision, load_supervision
@@ -79,6 +80,7 @@ def train_reward_model(
     folder: Path,
     model: Backbone | Path,
     variant: Variant,
+    lora: LoraSettings,
     data: Path,
     validation: Path,
     settings: TrainSettings,
@@ -87,6 +89,7 @@ def train_reward_model(
 ) -> Metrics:
     supervision = variant.build()
     start = open_model(model, runtime, seed).with_reward_head(supervision.readout)
+    start = start.with_lora(lora, seed)
 
     def examples(solutions: Sequence[Solution]) -> Examples:
         return reward.reward_examples(solutions, start.renderer, supervision, settings, seed)
@@ -132,9 +135,7 @@ def _train(
     except NothingToLearnError:
         _log.warning("No validation solution has a target, so the last checkpoint is kept.")
         held_out = None
-    trained = loop.train(
-        start.decoder, start.params, loss, training, held_out, settings, seed, folder
-    )
+    trained = loop.train(start, loss, training, held_out, settings, seed, folder)
     save_model(dataclasses.replace(start, params=trained.params), folder / MODEL)
     return {
         "steps": trained.steps,

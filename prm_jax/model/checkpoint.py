@@ -8,10 +8,8 @@ import numpy as np
 import safetensors
 
 from prm_jax.errors import UserError
-from prm_jax.model.pickles import read_pickled
 
 WEIGHTS = "model.safetensors"
-_WEIGHT_FILES = (WEIGHTS, "pytorch_model.bin")
 
 
 class Checkpoint:
@@ -52,24 +50,24 @@ def has_weights(folder: Path) -> bool:
 
 
 def _weight_files(folder: Path) -> list[Path]:
-    for name in _WEIGHT_FILES:
-        index = folder / f"{name}.index.json"
-        if (folder / name).exists():
-            return [folder / name]
-        if index.exists():
-            try:
-                shards = json.loads(index.read_text(encoding="utf-8"))["weight_map"].values()
-            except (ValueError, KeyError) as error:
-                raise UserError(f"{index} is damaged: {error!r}") from error
-            return [folder / shard for shard in sorted(set(shards))]
-    raise UserError(f"{folder} has no weights: neither {' nor '.join(_WEIGHT_FILES)}.")
+    index = folder / f"{WEIGHTS}.index.json"
+    if (folder / WEIGHTS).exists():
+        return [folder / WEIGHTS]
+    if not index.exists():
+        raise UserError(
+            f"{folder} has no weights in {WEIGHTS}. A pytorch_model.bin is a pickle, and is never "
+            "read: docs/models.md shows how to convert one."
+        )
+    try:
+        shards = json.loads(index.read_text(encoding="utf-8"))["weight_map"].values()
+    except (ValueError, KeyError) as error:
+        raise UserError(f"{index} is damaged: {error!r}") from error
+    return [folder / shard for shard in sorted(set(shards))]
 
 
 def _open(file: Path) -> dict[str, Any]:
     if not file.exists():
         raise UserError(f"{file} is missing.")
-    if file.suffix == ".bin":
-        return read_pickled(file)
     try:
         stored = safetensors.safe_open(file, framework="numpy")
     except safetensors.SafetensorError as error:

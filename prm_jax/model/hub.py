@@ -19,15 +19,7 @@ def locate(name: str | Path, *, weights: bool = True, commit: str | None = None)
     """The folder itself, or the hub model's local copy, which is downloaded if need be."""
     if Path(name).is_dir():
         return Path(name)
-    if not weights:
-        return _download(name, commit, _SMALL_FILES)
-    folder = _download(name, commit, _SMALL_FILES + _SAFETENSORS)
-    if not any(folder.glob("*.safetensors")):
-        _download(name, folder.name, ["pytorch_model*.bin"])
-    return folder
-
-
-def _download(name: str | Path, commit: str | None, patterns: list[str]) -> Path:
+    patterns = _SMALL_FILES + _SAFETENSORS if weights else _SMALL_FILES
     try:
         found = huggingface_hub.snapshot_download(
             str(name), revision=commit, allow_patterns=patterns
@@ -45,7 +37,7 @@ def revision(name: str | Path) -> str:
     if not Path(name).is_dir():
         return locate(name, weights=False).name
     digest = hashlib.sha256()
-    for pattern in [*_SMALL_FILES, "*.safetensors", "pytorch_model*.bin"]:
+    for pattern in [*_SMALL_FILES, "*.safetensors"]:
         for file in sorted(Path(name).glob(pattern)):
             with file.open("rb") as content:
                 digest.update(hashlib.file_digest(content, "sha256").digest())

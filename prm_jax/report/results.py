@@ -55,7 +55,7 @@ class Findings:
     tables: Sequence[Table]
     notes: Sequence[str] = ()
     model: Path | None = None
-    merit: float = 0.0
+    merit: tuple[float, ...] = ()
 
 
 class Plan(NamedTuple):

@@ -10,7 +10,8 @@ import jax
 import tqdm
 
 from prm_jax.errors import UserError
-from prm_jax.model.decoder import Decoder, Params
+from prm_jax.model.decoder import Params
+from prm_jax.model.model import Model
 from prm_jax.training.batches import Batch, Examples
 from prm_jax.training.checkpoints import Checkpoints
 from prm_jax.training.metrics import MetricLog
@@ -26,8 +27,7 @@ class Trained(NamedTuple):
 
 
 def train(
-    decoder: Decoder,
-    params: Params,
+    model: Model,
     loss: Loss,
     examples: Examples,
     held_out: Examples | None,
@@ -35,18 +35,18 @@ def train(
     seed: int,
     folder: Path,
 ) -> Trained:
-    """Trains `params`, going on from the newest checkpoint in `folder` if there is one."""
+    """Trains `model`, going on from the newest checkpoint in `folder` if there is one."""
     updater = Updater(
         loss,
-        decoder.runtime,
+        model.decoder.runtime,
         settings.optimizer,
         settings.weight_decay,
         settings.clip_norm,
         settings.micro_batch_size,
     )
-    trainable = trainable_paths(list(params), decoder.architecture.layers, settings)
-    frozen = {path: value for path, value in params.items() if path not in trainable}
-    state = updater.init({path: params[path] for path in trainable})
+    trainable = _trainable_paths(model, settings.frozen_layers)
+    frozen = {path: value for path, value in model.params.items() if path not in trainable}
+    state = updater.init({path: model.params[path] for path in trainable})
     steps = settings.total_steps(len(examples))
     evaluate_at = {
         math.ceil(steps * (i + 1) / settings.evaluations) for i in range(settings.evaluations)
@@ -102,13 +102,16 @@ def train(
     return Trained(state.params | frozen, steps, kept, losses.get(kept))
 
 
-def trainable_paths(paths: list[str], layers: int, settings: TrainSettings) -> list[str]:
+def _trainable_paths(model: Model, frozen_layers: int) -> list[str]:
     """The weights that training changes. No gradient is computed below the lowest of them."""
-    if settings.frozen_layers > layers:
-        raise UserError(f"frozen_layers is {settings.frozen_layers}, of only {layers} layers.")
-    frozen = [f"layers_{index}/" for index in range(settings.frozen_layers)]
-    prefixes = (*frozen, "embed_tokens/") if frozen else ()
-    return [path for path in paths if not path.startswith(prefixes)]
+    layers = model.decoder.architecture.layers
+    if frozen_layers > layers:
+        raise UserError(f"frozen_layers is {frozen_layers}, of only {layers} layers.")
+    if not frozen_layers:
+        return model.trainable
+    model.check_delimiter_is_trained()
+    frozen = ("embed_tokens/", *(f"layers_{index}/" for index in range(frozen_layers)))
+    return [path for path in model.trainable if not path.startswith(frozen)]
 
 
 def _record(step: int, metrics: dict[str, Any], log: MetricLog, progress: tqdm.tqdm) -> None:

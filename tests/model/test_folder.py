@@ -123,12 +123,8 @@ def test_an_architecture_survives_its_config(change):
     assert architecture.from_config(architecture.to_config(shape)) == shape
 
 
-@pytest.mark.parametrize("has_safetensors", [True, False])
-def test_pickles_are_downloaded_only_for_want_of_safetensors(
-    tmp_path, monkeypatch, has_safetensors
-):
-    on_the_hub = ["config.json", "own.py", "pytorch_model.bin", "training_args.bin"]
-    on_the_hub += ["model.safetensors"] * has_safetensors
+def test_neither_code_nor_pickles_are_downloaded(tmp_path, monkeypatch):
+    on_the_hub = ["config.json", "own.py", "pytorch_model.bin", "model.safetensors"]
 
     def download(name, revision, allow_patterns):
         for file in huggingface_hub.utils.filter_repo_objects(
@@ -138,8 +134,8 @@ def test_pickles_are_downloaded_only_for_want_of_safetensors(
         return tmp_path
 
     monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
-    weights = "model.safetensors" if has_safetensors else "pytorch_model.bin"
-    assert {file.name for file in hub.locate("someone/tiny").iterdir()} == {"config.json", weights}
+    downloaded = {file.name for file in hub.locate("someone/tiny").iterdir()}
+    assert downloaded == {"config.json", "model.safetensors"}
 
 
 def test_a_folders_revision_follows_its_weights(folder):

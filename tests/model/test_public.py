@@ -2,8 +2,6 @@
 
 import json
 import math
-import pickle
-import zipfile
 
 import numpy as np
 import pytest
@@ -162,15 +160,8 @@ def test_export_refuses_what_a_token_classifier_cannot_reproduce(tmp_path, famil
     assert not (tmp_path / "exported").exists()
 
 
-def test_pickled_weights_run_no_code(tmp_path):
-    class OpensAFile:
-        def __reduce__(self):
-            return open, (str(tmp_path / "canary"), "w")
-
+def test_pickled_weights_are_refused(tmp_path):
     folder = write_checkpoint(tmp_path, "skywork")
-    (folder / "model.safetensors").unlink()
-    with zipfile.ZipFile(folder / "pytorch_model.bin", "w") as archive:
-        archive.writestr("model/data.pkl", pickle.dumps({"weight": OpensAFile()}))
-    with pytest.raises(UserError, match="asks for .*open, which is not a tensor"):
+    (folder / "model.safetensors").rename(folder / "pytorch_model.bin")
+    with pytest.raises(UserError, match="is a pickle, and is never read"):
         load(folder)
-    assert not (tmp_path / "canary").exists()

@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: install demo test lint parity
+.DEFAULT_GOAL := demo
+
+install: .venv/installed
+
+.venv/installed: requirements.txt setup.cfg
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "prm-jax needs Python 3.11+")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint requirements.txt --editable '.[dev]'
+	touch $@
+
+demo: install
+	$(BIN)/python launch.py --config=configs/outcome_vs_process.py:demo --workdir=runs/demo
+
+test: install
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# PyTorch and TRL get an environment of their own, so that the product is tested without them.
+parity: .venv-parity/installed
+	.venv-parity/bin/pytest parity
+
+.venv-parity/installed: requirements-parity.txt
+	$(PYTHON) -m venv .venv-parity
+	.venv-parity/bin/pip install --quiet --requirement requirements-parity.txt
+	touch $@

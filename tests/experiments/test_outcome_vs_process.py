@@ -1,0 +1,185 @@
+import csv
+import json
+
+import pytest
+
+from prm_jax import evaluation
+from prm_jax.cli.main import main
+from prm_jax.data import arithmetic, readers
+from prm_jax.data.writing import write_solutions
+from prm_jax.model.folder import save_model
+from tests.tiny import tiny_model
+
+ONE_DEVICE = "--config.runtime.data=1"
+QUICK = [ONE_DEVICE, "--config.train.steps=2", "--config.learning_rates=1e-2"]
+
+
+def results(workdir, table="best_of_n", seed="all"):
+    with (workdir / "results.csv").open() as file:
+        return [row for row in csv.DictReader(file) if (row["table"], row["seed"]) == (table, seed)]
+
+
+def arms(workdir, table="best_of_n"):
+    return {row["arm"] for row in results(workdir, table)}
+
+
+def folders(workdir, pattern):
+    return sorted((workdir / "jobs").glob(pattern))
+
+
+def record(folder):
+    return json.loads((folder / "job.json").read_text())
+
+
+def written_solutions(split, problems, samples):
+    made = arithmetic.make_problems(arithmetic.TaskSettings(), split, problems, 0)
+    return arithmetic.write_solutions(made * samples, arithmetic.Mistakes(0.3, 0.1), 0)
+
+
+def smoke(workdir):
+    config = "--config=configs/outcome_vs_process.py:smoke"
+    return [config, f"--workdir={workdir}", "--config.seeds=(0,1)", ONE_DEVICE]
+
+
+@pytest.fixture(scope="module")
+def workdir(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("smoke")
+    assert main(smoke(folder)) == 0
+    return folder
+
+
+def test_results_have_the_documented_shape(workdir):
+    header = (workdir / "results.csv").read_text().splitlines()[0]
+    assert header == "table,arm,setting,seed,x,metric,value,low,high"
+    assert arms(workdir) >= {"process", "outcome", "majority", "oracle", "process-outcome"}
+    for seed in ("0", "1", "all"):
+        rows = results(workdir, seed=seed)
+        value = {(row["arm"], row["x"]): float(row["value"]) for row in rows}
+        assert all(float(r["low"]) <= float(r["value"]) <= float(r["high"]) for r in rows)
+        assert value["process", "1"] == pytest.approx(value["oracle", "1"])
+        gap = value["process", "4"] - value["outcome", "4"]
+        assert value["process-outcome", "4"] == pytest.approx(gap)
+    assert (workdir / "best_of_n.png").read_bytes().startswith(b"\x89PNG")
+    assert "over 2 seeds" in (workdir / "report.md").read_text()
+
+
+def test_the_table_follows_from_the_stored_scores(workdir):
+    (scored,) = folders(workdir, "score-test-by-process-seed1-*")
+    expected = evaluation.best_of_n(readers.read(scored / "solutions.jsonl").solutions, [2]).mean()
+    (row,) = [r for r in results(workdir, seed="1") if (r["arm"], r["x"]) == ("process", "2")]
+    assert float(row["value"]) == pytest.approx(expected)
+
+
+def test_the_arms_differ_in_their_supervision_alone(workdir):
+    def configs(arm):
+        jobs = map(record, folders(workdir, f"train-{arm}-*-seed0-*"))
+        return [job["config"] | {"variant": None, "steps": job["metrics"]["steps"]} for job in jobs]
+
+    assert len(configs("process")) == 2
+    assert configs("process") == configs("outcome")
+
+
+def test_rates_are_chosen_on_validation_problems(workdir):
+    (choice,) = folders(workdir, "choose-process-seed0-*")
+    config, metrics = record(choice)["config"], record(choice)["metrics"]
+    assert all(name.startswith("measure-validation") for name in config["measures"])
+    assert metrics["best_of_n"][metrics["chosen"]] == max(metrics["best_of_n"])
+    assert (choice / "model").resolve().parent.name == config["models"][metrics["chosen"]]
+
+
+def test_running_again_does_no_work(workdir, cli):
+    def state():
+        times = {path: path.stat().st_mtime_ns for path in (workdir / "jobs").rglob("*")}
+        return times, (workdir / "results.csv").read_bytes()
+
+    before = state()
+    status, out, _ = cli(*smoke(workdir))
+    assert status == 0 and "process-outcome" in out and str(workdir / "best_of_n.png") in out
+    assert state() == before
+
+
+def test_a_dry_run_shows_what_a_change_makes_stale(workdir, cli):
+    before = folders(workdir, "*")
+    _, out, _ = cli(*smoke(workdir), "--dry_run", "--config.outcome.aggregate", "mean")
+    lines = [line for line in out.splitlines() if line.startswith("train-")]
+    assert len(lines) == 10 and all(line.endswith("GiB") for line in lines)
+    assert all(("to do" in line) == line.startswith("train-outcome") for line in lines)
+    assert folders(workdir, "*") == before
+
+
+@pytest.mark.parametrize(
+    ("keys", "selection", "steps"),
+    [
+        (["gold_answer", "labels"], {"process", "outcome"}, {"process", "outcome"}),
+        (["gold_answer"], {"outcome"}, set()),
+        (["labels"], set(), {"process", "outcome"}),
+    ],
+)
+def test_a_users_own_file(tmp_path, cli, keys, selection, steps):
+    rows = [
+        {key: getattr(solution, key) for key in ["problem", "steps", *keys]}
+        for solution in written_solutions("train", 20, 4)
+    ]
+    (tmp_path / "own.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    flags = [f"--workdir={tmp_path}", f"--config.data.train={tmp_path / 'own.jsonl'}", *QUICK]
+    status, out, err = cli("--config=outcome_vs_process:smoke", *flags)
+    assert status == 0, err
+    assert arms(tmp_path) & {"process", "outcome"} == selection
+    assert arms(tmp_path, "step_auroc") & {"process", "outcome"} == steps
+    assert ("outcome_from_steps" in out) == (keys == ["labels"])
+    assert "among the training problems" not in out
+    assert not folders(tmp_path, "*generator*")
+
+
+@pytest.fixture
+def stand_ins(tmp_path):
+    """A tiny backbone and small files, as flags."""
+    save_model(tiny_model(), tmp_path / "backbone")
+    write_solutions(tmp_path / "train.jsonl", written_solutions("train", 12, 2))
+    write_solutions(tmp_path / "test.jsonl", written_solutions("test", 4, 4))
+    return [
+        f"--workdir={tmp_path}",
+        f"--config.model.pretrained={tmp_path / 'backbone'}",
+        f"--config.data.train={tmp_path / 'train.jsonl'}",
+        f"--config.data.test={tmp_path / 'test.jsonl'}",
+    ]
+
+
+def test_real_scale(tmp_path, cli, stand_ins):
+    pool = f"--config.data.pool={tmp_path / 'train.jsonl'}"
+    flags = [*stand_ins, pool, *QUICK, "--config.train.frozen_layers=1"]
+    status, out, err = cli("--config=outcome_vs_process:real", *flags)
+    assert status == 0, err
+    assert folders(tmp_path, "train-outcome_from_steps-*")
+    assert arms(tmp_path, "step_auroc") >= {"process", "outcome", "position_and_length"}
+    assert arms(tmp_path) >= {"process", "outcome", "majority"}
+    assert "11 test problems are among the training problems" in out
+    assert "leave out training noise" in out
+
+
+def test_full_scale(tmp_path, cli, stand_ins):
+    small = {
+        "generator.data": tmp_path / "train.jsonl",
+        "generator.test_data": tmp_path / "test.jsonl",
+        "generator.train.batch_size": 4,
+        "generator.train.max_length": 64,
+        "generator.train.epochs": 20,
+        "generator.train.learning_rate": 0.03,
+        "generator.sample.max_tokens": 16,
+        "pools.train_samples": 4,
+        "pools.validation_samples": 4,
+        "pools.test_samples": 4,
+        "train.batch_size": 4,
+        "train.max_length": 128,
+        "train.evaluations": 1,
+        "n": "1,4",
+    }
+    flags = [*stand_ins, *(f"--config.{key}={value}" for key, value in small.items())]
+    status, _, err = cli("--config=outcome_vs_process:full", *flags)
+    assert status == 0, err
+    process, outcome = (
+        record(folders(tmp_path, f"train-{arm}-*")[0])["config"] for arm in ("process", "outcome")
+    )
+    assert process["data"].startswith("read-train") and process["settings"]["epochs"] == 2
+    assert outcome["data"].startswith("sample-train") and outcome["settings"]["epochs"] == 1
+    assert {row["x"] for row in results(tmp_path)} == {"1", "4"}

@@ -1,0 +1,164 @@
+import dataclasses
+import json
+from typing import NamedTuple
+
+import jax
+import numpy as np
+import pytest
+
+from prm_jax.errors import UserError
+from prm_jax.model.runtime import Runtime, RuntimeSettings
+from prm_jax.records import Solution
+from prm_jax.supervision import load_supervision
+from prm_jax.training import loop
+from prm_jax.training.batches import Examples
+from prm_jax.training.reward import RewardLoss, reward_examples
+from prm_jax.training.settings import TrainSettings
+from prm_jax.training.update import Updater
+from tests.tiny import tiny_model
+
+PROCESS = load_supervision("process")
+SETTINGS = TrainSettings(
+    steps=3, batch_size=4, micro_batch_size=0, max_length=16, learning_rate=1e-2, evaluations=1
+)
+# Ten rows, with one to three labels each.
+SOLUTIONS = [
+    Solution(f"P{i}", ("abc", f"{i}x", "end"), labels=(float(i % 3 > 0), float(i % 2), 1.0))
+    for i in range(10)
+]
+
+
+def train(folder, runtime=None, held_out=SOLUTIONS, **changes):
+    settings = dataclasses.replace(SETTINGS, **changes)
+    model = tiny_model(PROCESS.readout, **(runtime or {}))
+    examples, held_out = (
+        reward_examples(solutions, model.renderer, PROCESS, settings)
+        for solutions in (SOLUTIONS, held_out)
+    )
+    loss = RewardLoss(model.decoder, PROCESS)
+    return loop.train(model, loss, examples, held_out, settings, 0, folder)
+
+
+def metrics(folder):
+    return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+
+
+@pytest.fixture(scope="module")
+def reference(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("reference")
+    return train(folder), metrics(folder)
+
+
+@pytest.mark.parametrize(
+    ("runtime", "changes"),
+    [
+        ({"data": 4}, {}),
+        ({"fsdp": 4}, {}),
+        ({"tensor": 4}, {}),
+        ({"fsdp": 2, "tensor": 2, "remat": True}, {"micro_batch_size": 1}),
+        ({}, {"micro_batch_size": 3}),
+    ],
+    ids=str,
+)
+def test_meshes_accumulation_and_remat_change_nothing(reference, tmp_path, runtime, changes):
+    expected, expected_metrics = reference
+    trained = train(tmp_path, runtime, **changes)
+    assert metrics(tmp_path) == [pytest.approx(row, rel=1e-4) for row in expected_metrics]
+    for path, value in expected.params.items():
+        np.testing.assert_allclose(trained.params[path], value, atol=1e-4, err_msg=path)
+    kernel = trained.params["layers_0/mlp/up_proj/kernel"]
+    shard = (16 // runtime.get("fsdp", 1), 32 // runtime.get("tensor", 1))
+    assert kernel.addressable_shards[0].data.shape == shard
+
+
+def test_stopping_after_any_update_gives_the_weights_of_an_unbroken_run(tmp_path, monkeypatch):
+    settings = {"steps": 9, "evaluations": 3, "checkpoint_minutes": 0}
+    unbroken = train(tmp_path / "unbroken", **settings)
+    batch_at, asked = Examples.batch_at, []
+
+    def stop_before_each_new_batch(self, step, size, seed):
+        asked.append(step)
+        if step and asked.count(step) == 1:
+            raise KeyboardInterrupt
+        return batch_at(self, step, size, seed)
+
+    monkeypatch.setattr(Examples, "batch_at", stop_before_each_new_batch)
+    for _ in range(8):
+        with pytest.raises(KeyboardInterrupt):
+            train(tmp_path / "broken", **settings)
+    resumed = train(tmp_path / "broken", **settings)
+    assert asked == [0, *np.repeat(range(1, 9), 2)]
+    jax.tree.map(np.testing.assert_array_equal, resumed.params, unbroken.params)
+    assert metrics(tmp_path / "broken") == metrics(tmp_path / "unbroken")
+    assert list((tmp_path / "broken" / "tensorboard").glob("events.*"))
+
+
+def test_updates_after_the_newest_checkpoint_are_redone_and_logged_once(
+    reference, tmp_path, monkeypatch
+):
+    batch_at = Examples.batch_at
+
+    def stop_at_the_last(self, step, size, seed):
+        if step == 2:
+            raise KeyboardInterrupt
+        return batch_at(self, step, size, seed)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Examples, "batch_at", stop_at_the_last)
+        train(tmp_path)
+    assert len(metrics(tmp_path)) == 1
+    train(tmp_path)
+    assert metrics(tmp_path) == reference[1]
+
+
+def test_the_checkpoint_with_the_least_held_out_loss_is_kept(tmp_path):
+    # Nothing in training is neutral, so held-out loss rises.
+    contrary = [dataclasses.replace(one, labels=("neutral",) * 3) for one in SOLUTIONS]
+    settings = {"held_out": contrary, "warmup": 0, "schedule": "constant"}
+    best = train(tmp_path / "best", steps=6, evaluations=3, **settings)
+    assert best.kept_step == 2
+    two_updates = train(tmp_path / "short", steps=2, **settings)
+    jax.tree.map(np.testing.assert_array_equal, best.params, two_updates.params)
+    assert train(tmp_path / "last", steps=6, evaluations=3, keep="last", **settings).kept_step == 6
+
+
+def test_muon_learns_in_bfloat16_and_frozen_layers_stay(tmp_path):
+    trained = train(tmp_path, {"dtype": "bfloat16"}, optimizer="muon", frozen_layers=1, steps=40)
+    assert trained.held_out_loss < metrics(tmp_path)[0]["loss"] / 2
+    for path, before in tiny_model(PROCESS.readout).params.items():
+        frozen = path.startswith(("embed_tokens", "layers_0"))
+        assert np.array_equal(trained.params[path], before) == frozen, path
+        assert trained.params[path].dtype == np.float32
+
+
+def test_divergence_stops_with_the_step(tmp_path):
+    with pytest.raises(UserError, match="diverged at update"):
+        train(tmp_path, learning_rate=1e38)
+
+
+class Given(NamedTuple):
+    loss: np.ndarray
+    weight: np.ndarray
+
+
+def given_loss(params, batch):
+    return (params["scale"] * batch.loss * batch.weight).sum()
+
+
+@pytest.mark.parametrize(("weights", "expected"), [([1, 3, 0], 0.8), ([0, 0, 0], 0)])
+def test_accumulation_does_not_average_averages(weights, expected):
+    runtime = Runtime.create(RuntimeSettings(data=1))
+    updater = Updater(given_loss, runtime, "adamw", 0.0, 1.0, micro_batch_size=1)
+    batch = updater.place(Given(np.array([2.0, 0.4, 9.0]), np.array(weights, float)))
+    state = updater.init(runtime.place({"scale": np.ones(())}))
+    _, measured = updater.update(state, {}, batch, 0.1)
+    assert measured["loss"] == pytest.approx(expected)
+    assert measured["gradient_norm"] == pytest.approx(expected)
+    assert state.params["scale"].is_deleted()  # Donated.
+
+
+def test_the_schedule_warms_up_and_decays():
+    settings = TrainSettings(learning_rate=1.0, warmup=0.2)
+    rates = [settings.learning_rate_at(step, 10) for step in (0, 1, 2, 6)]
+    assert rates == pytest.approx([0.5, 1, 1, 0.5])
+    assert settings.total_steps(rows=13) == 4
