@@ -41,13 +41,13 @@ def _demo() -> ConfigDict:
     config.generator = ConfigDict()
     config.generator.data = ""  # Problems with reference solutions, in place of the built-in task.
     config.generator.test_data = ""
-    config.generator.demonstrations = 20_000
-    config.generator.mistakes = section(Mistakes(habit=0.4, slip=0.1))
-    config.generator.train = section(_from_nothing(steps=1000))
+    config.generator.demonstrations = 25_000
+    config.generator.mistakes = section(Mistakes(habit=0.45, slip=0.12))
+    config.generator.train = section(_from_nothing(steps=1200))
     config.generator.sample = section(SampleSettings(max_tokens=40, batch_size=256))
 
     config.pools = ConfigDict()
-    config.pools.train_problems, config.pools.train_samples = 10_000, 4
+    config.pools.train_problems, config.pools.train_samples = 6_000, 4
     config.pools.validation_problems, config.pools.validation_samples = 200, 32
     config.pools.test_problems, config.pools.test_samples = 500, 32
 
@@ -56,8 +56,8 @@ def _demo() -> ConfigDict:
     config.outcome_data = "same"  # Or `samples`: the generator's, while process has `data.train`.
     config.outcome_epochs = 0.0  # If 0, `train.epochs`.
     config.start_from = "generator"  # Or `backbone`, which is also the case without a generator.
-    config.train = section(_from_nothing(steps=1500))
-    config.learning_rates = (1e-2, 2e-2)
+    config.train = section(_from_nothing(steps=1200))
+    config.learning_rates = (5e-3, 1e-2, 2e-2)
     config.score = section(ScoreSettings(max_length=2048, row_length=128))
     return config
 
@@ -73,18 +73,20 @@ def _from_nothing(steps: int) -> TrainSettings:
         learning_rate=1e-2,
         warmup=0.05,
         schedule="linear",
+        weight_decay=0.1,
         evaluations=1,
     )
 
 
 def _smoke() -> ConfigDict:
     config = _demo()
-    config.model.update(width=32, layers=1, mlp_width=32)
+    config.model.update(width=32, layers=1, heads=2, mlp_width=32)
     config.generator.demonstrations = 300
     config.generator.train.update(steps=60, batch_size=4, learning_rate=3e-2)
     config.pools.update(train_problems=32, validation_problems=8, test_problems=16)
     config.pools.update(validation_samples=4, test_samples=4)
     config.train.update(steps=10, batch_size=2, max_length=512)
+    config.learning_rates = (1e-2, 2e-2)
     return config
 
 

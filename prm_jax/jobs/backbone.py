@@ -30,7 +30,7 @@ class Backbone:
     delimiter: str = ""
     width: int = 64
     layers: int = 3
-    heads: int = 2
+    heads: int = 4
     mlp_width: int = 128
 
     @functools.cached_property

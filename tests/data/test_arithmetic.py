@@ -43,7 +43,7 @@ def test_the_checker_finds_exactly_the_mistakes_that_the_writer_made():
 def test_splits_share_no_problem_whatever_the_seed():
     small = TaskSettings(min_operations=1, max_operations=2)
     train, validation, test = (
-        {p.text for seed in range(4) for p in arithmetic.make_problems(small, split, 100, seed)}
+        {p.text for seed in range(4) for p in arithmetic.make_problems(small, split, 40, seed)}
         for split in arithmetic.SPLITS
     )
     assert not (train & test or train & validation or validation & test)

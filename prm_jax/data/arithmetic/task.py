@@ -27,8 +27,8 @@ class TaskSettings:
 
     min_operations: int = 3
     max_operations: int = 5
-    lowest: int = 10
-    highest: int = 39
+    lowest: int = 15
+    highest: int = 24
 
     def __post_init__(self) -> None:
         if not 1 <= self.min_operations <= self.max_operations:

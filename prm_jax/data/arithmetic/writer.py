@@ -15,7 +15,7 @@ class Mistakes:
     habit: The chance of leaving the tens as they were, in a step that carries or borrows:
       `17 + 5 = 12`. It is systematic, so many samples agree on the same wrong answer. A dropped
       carry and a dropped borrow cancel, which gives right answers by wrong steps.
-    slip: The chance, in any other step, of a result that is off by one or two.
+    slip: The chance, in any other step, of a result that is one to three too low.
     """
 
     habit: float = 0.0
@@ -40,7 +40,7 @@ def _write(problem: Problem, mistakes: Mistakes, rng: random.Random) -> Solution
         if right // 10 != total // 10 and rng.random() < mistakes.habit:
             written = total // 10 * 10 + right % 10
         elif rng.random() < mistakes.slip:
-            written += rng.choice([-2, -1, 1, 2])
+            written -= rng.randint(1, 3)
         steps.append(f"{left_side(total, change)}{written}")
         labels.append(float(written == right))
         total = written
