@@ -3,6 +3,7 @@
 from ml_collections import ConfigDict
 
 from prm_jax.data.arithmetic import Mistakes, TaskSettings
+from prm_jax.data.readers import ReadOptions
 from prm_jax.errors import unknown_name
 from prm_jax.inference.sampler import SampleSettings
 from prm_jax.inference.scorer import ScoreSettings
@@ -36,6 +37,7 @@ def _demo() -> ConfigDict:
     config.data = data_section()
     config.data.pool = ""  # Candidates for best-of-N, in place of the generator's.
     config.data.pool_problems = 0
+    config.data.read_pool = section(ReadOptions())
     config.data.test_fraction = 0.2  # Held out of `data.train` if nothing else is there to test on.
 
     config.generator = ConfigDict()
@@ -115,7 +117,7 @@ def _full() -> ConfigDict:
     config.runtime.update(data=1, fsdp=-1, remat=True)
     config.data.update(train="tfds:prm800k/train", test="tfds:prm800k/test")
     config.data.validation_fraction = 0.02
-    config.data.read.paper_filter = True
+    config.data.read.paper_filter = config.data.read_test.paper_filter = True
     config.generator.update(data="tfds:math/train", test_data="tfds:math/test", demonstrations=0)
     config.generator.train = section(TrainSettings(epochs=1.0, batch_size=32, max_length=4096))
     config.generator.sample = section(SampleSettings(temperature=1.0, max_tokens=1024))

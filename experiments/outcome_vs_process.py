@@ -110,6 +110,8 @@ def _check(config: ConfigDict) -> None:
         raise UserError("Samples for your own problems have no step labels: set data.train too.")
     if config.data.train and not config.generator.data and config.outcome_data == "samples":
         raise UserError("outcome_data=samples needs problems to sample for: set generator.data.")
+    if not all(isinstance(n, int) and n > 0 for n in config.n):
+        raise UserError(f"n takes whole numbers above 0, not {config.n}.")
     samples_pool = not config.data.pool and (config.generator.data or not config.data.train)
     if config.n and samples_pool and max(config.n) > config.pools.test_samples:
         raise UserError(f"n goes to {max(config.n)}, past pools.test_samples.")
@@ -119,8 +121,11 @@ def _contents(planner: GeneratorPlanner) -> Contents:
     if not planner.config.data.train:
         return Contents(labels=True, verdicts=True)
     source = planner.source("data.train")
-    stream = readers.stream(source.path, source.options, readers.Tally())
-    head = list(itertools.islice(stream, _ROWS_TO_INSPECT))
+    if source.path.startswith("tfds:prm800k/"):  # Known, so that planning downloads nothing.
+        return Contents(labels=True, verdicts=False)
+    with source.advising_on_keys():
+        stream = readers.stream(source.path, source.options, readers.Tally())
+        head = list(itertools.islice(stream, _ROWS_TO_INSPECT))
     # Paths through a tree of rated steps mostly stop before any answer.
     whole = not any(one.label_weights for one in head)
     verdicts = any(one.correct is not None or (whole and one.gold_answer) for one in head)
@@ -179,13 +184,19 @@ def _overlap(planner: GeneratorPlanner, sets: Data, seed: int) -> list[Job]:
         return []
 
     def problems(*jobs: Job | None) -> tuple[Job, ...]:
-        # A sampled pool's problems are known before anything is trained.
+        # A generator's and a pool's problems are known before anything is trained.
         found = [job.arguments.get("data", job) for job in jobs if job]
         return tuple({job.folder_name: job for job in found}.values())
 
-    train = problems(*(train for train, _ in sets.training.values()))
-    test = problems(sets.pool, sets.labelled)
-    return [data.count_overlap.job("count-overlap", train=train, test=test)]
+    train, validation = zip(*sets.training.values(), strict=True)
+    generator = planner.generator(seed) if sets.validation_pool else None
+    job = data.count_overlap.job(
+        "count-overlap",
+        train=problems(*train, generator),
+        validation=problems(*validation),
+        test=problems(sets.pool, sets.labelled),
+    )
+    return [job]
 
 
 def _reward_model(
@@ -224,6 +235,11 @@ def _selection(solutions: Job, selectors: tuple[str, ...], ns: tuple[int, ...]) 
 
 def _best_of_n_table(workdir: Workdir, jobs: dict[str, dict[int, tuple[Job, str]]]) -> Table:
     results: list[Result] = []
+    jobs = {
+        arm: by_seed
+        for arm, by_seed in jobs.items()
+        if all(selector in workdir.metrics(job) for job, selector in by_seed.values())
+    }
     if jobs:
         seeds = list(jobs["oracle"])
         ns = workdir.metrics(jobs["oracle"][seeds[0]][0])["n"]
@@ -234,7 +250,7 @@ def _best_of_n_table(workdir: Workdir, jobs: dict[str, dict[int, tuple[Job, str]
         for arm, values in curves.items():
             results += summaries.accuracy_results(arm, values, seeds, ns)
         for a, b in _DIFFERENCES:
-            if a in curves:
+            if a in curves and b in curves:
                 gap = curves[a] - curves[b]
                 results += summaries.accuracy_results(f"{a}-{b}", gap, seeds, ns, difference=True)
     title = "Problems solved by choosing among N samples (%)"

@@ -25,17 +25,17 @@ def plan(config: ConfigDict) -> Plan:
         planner.backbone, variant, (train, validation), settings, config.seed
     )
     sets = {"validation": validation}
-    wanted = [model]
     if config.data.test:
         sets["test"] = planner.whole_file("test")
-        wanted.insert(
-            0, data.count_overlap.job("count-overlap", train=(train,), test=(sets["test"],))
-        )
+    tests = (sets["test"],) if config.data.test else ()
+    overlap = data.count_overlap.job(
+        "count-overlap", train=(train,), validation=(validation,), test=tests
+    )
     aurocs = {
         name: summaries.auroc_jobs(name, {config.seed: planner.score(model, solutions)})
         for name, solutions in sets.items()
     }
-    jobs = graph.in_order([*wanted, *(by_seed[ALL_SEEDS] for by_seed in aurocs.values())])
+    jobs = graph.in_order([overlap, *(by_seed[ALL_SEEDS] for by_seed in aurocs.values())])
 
     def findings(workdir: Workdir) -> Findings:
         results = [
@@ -50,7 +50,7 @@ def plan(config: ConfigDict) -> Plan:
             [Table("train", f"Reward model: {variant.label}", results)],
             summaries.job_notes(workdir, jobs),
             model=workdir.folder(model) / MODEL,
-            merit=(auroc[0] if auroc else 0.0, -(loss or 0.0)),
+            merit=() if loss is None else (auroc[0] if auroc else 0.0, -loss),
         )
 
     return Plan(jobs, findings)

@@ -11,9 +11,9 @@ import ctypes
 import os
 import platform
 import shlex
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from absl import flags
 
@@ -22,6 +22,7 @@ from prm_jax.errors import UserError
 from prm_jax.jobs import graph, memory
 from prm_jax.jobs.config import load_config, sweep_points
 from prm_jax.jobs.workdir import Workdir
+from prm_jax.model.folder import copy_model
 from prm_jax.report.results import Outcome
 from prm_jax.report.writing import write_report
 
@@ -29,7 +30,7 @@ _OVERRIDE = "--config."
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:
-    into = {"flag_values": flag_values}
+    into: dict[str, Any] = {"flag_values": flag_values}
     flags.DEFINE_string("config", None, "A shipped name or a file, then :scale.", **into)
     flags.DEFINE_string("workdir", None, "The folder for jobs and the report.", **into)
     flags.DEFINE_multi_string("set", [], "KEY=VALUE; the same as --config.KEY=VALUE.", **into)
@@ -64,6 +65,11 @@ def main(flag_values: flags.FlagValues) -> None:
     if not flag_values.workdir and not flag_values.dry_run:
         raise flags.Error("Flag --workdir is required.")
     workdir = Workdir(flag_values.workdir or "")
+    published = workdir.path / "model"
+    for config in configs:
+        start = config.get("model", {}).get("pretrained")
+        if start and flag_values.workdir and Path(start).resolve() == published.resolve():
+            raise UserError(f"This run would replace {start}, its own start. Use another workdir.")
     plans = [plugins.load("experiments", config.experiment).plan(config) for config in configs]
     jobs = graph.in_order(job for plan in plans for job in plan.jobs)
     if flag_values.dry_run:
@@ -76,7 +82,7 @@ def main(flag_values: flags.FlagValues) -> None:
         for point, config, plan in zip(points, configs, plans, strict=True)
     ]
     print(write_report(workdir.path, flag_values.config, _command(flag_values), outcomes))
-    _publish_model(outcomes, workdir.path / "model")
+    _publish_model(outcomes, published)
 
 
 def _lacks_value(argument: str) -> bool:
@@ -105,12 +111,16 @@ def _publish_model(outcomes: Sequence[Outcome], target: Path) -> None:
     setting, best = max(outcomes, key=lambda outcome: outcome.findings.merit)
     if best.model is None:
         return
+    if len(outcomes) > 1 and not best.merit:
+        print("Without validation problems no model is chosen:")
+        print(*(f"  {point}: {findings.model}" for point, findings in outcomes), sep="\n")
+        return
     marker, origin = target / "job.txt", os.path.relpath(best.model, target.parent)
     if target.exists() and not marker.exists():
         raise UserError(f"{target} is not a run's, so it stays. The new model is {best.model}.")
     if not target.exists() or marker.read_text(encoding="utf-8") != origin:
         with files.atomic(target) as scratch:
-            shutil.copytree(best.model, scratch)
+            copy_model(best.model, scratch)
             (scratch / marker.name).write_text(origin, encoding="utf-8")
     print(f"Model: {target}" + (f", the best on validation: {setting}" if setting else ""))
 

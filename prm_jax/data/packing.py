@@ -9,19 +9,22 @@ follows the prefix that it shares with the one before.
 import bisect
 import dataclasses
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from prm_jax.data.rendering import Rendered
 
+# NumPy's on the host and JAX's in a compiled function. Naming both would import JAX here.
+AnyArray = Any
+
 
 class Tokens(NamedTuple):
     """The model's input. Each is [rows, length], or [length] for one row."""
 
-    ids: np.ndarray
-    positions: np.ndarray
-    visible_until: np.ndarray
+    ids: AnyArray
+    positions: AnyArray
+    visible_until: AnyArray
 
 
 class Branch(NamedTuple):

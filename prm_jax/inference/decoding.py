@@ -13,7 +13,7 @@ from prm_jax.model.decoder import Cache, Decoder, Params
 
 
 class _Progress(NamedTuple):
-    count: Array
+    done: Array  # Tokens so far.
     hidden: Array
     cache: Cache
     output: Array
@@ -46,16 +46,16 @@ def decode(
     first_position = jnp.repeat(lengths, keys.shape[1])
 
     def step(at: _Progress) -> _Progress:
-        step_keys = jax.vmap(jax.random.fold_in, (0, None))(keys.reshape(-1), at.count)
+        step_keys = jax.vmap(jax.random.fold_in, (0, None))(keys.reshape(-1), at.done)
         ids = choose(heads.token_logits(params, at.hidden), step_keys, temperature, top_p)
         ids = jnp.where(at.finished, end_id, ids)
-        hidden, cache = decoder.extend(params, ids, first_position + at.count, at.cache)
-        output = at.output.at[:, at.count].set(ids)
-        return _Progress(at.count + 1, hidden, cache, output, ids == end_id)
+        hidden, cache = decoder.extend(params, ids, first_position + at.done, at.cache)
+        output = at.output.at[:, at.done].set(ids)
+        return _Progress(at.done + 1, hidden, cache, output, ids == end_id)
 
     output = jnp.full((keys.size, max_tokens), end_id, jnp.int32)
     start = _Progress(jnp.int32(0), hidden, cache, output, jnp.zeros(keys.size, bool))
-    end = jax.lax.while_loop(lambda at: (at.count < max_tokens) & ~at.finished.all(), step, start)
+    end = jax.lax.while_loop(lambda at: (at.done < max_tokens) & ~at.finished.all(), step, start)
     return end.output.reshape(*keys.shape, max_tokens)
 
 

@@ -45,6 +45,9 @@ class ScoreSettings:
         if self.packing not in ("tree", "flat"):
             raise UserError(f"packing is 'tree' or 'flat', not {self.packing!r}.")
 
+    def tokens_at_once(self) -> int:
+        return self.batch_tokens or (2048 if jax.default_backend() == "cpu" else 32768)
+
 
 def score(
     model: Model, solutions: Iterable[Solution], settings: ScoreSettings | None = None
@@ -124,8 +127,7 @@ def _run(
     model: Model, packing: Packing, settings: ScoreSettings
 ) -> Iterator[tuple[int, np.ndarray]]:
     runtime = model.decoder.runtime
-    batch_tokens = settings.batch_tokens or (2048 if jax.default_backend() == "cpu" else 32768)
-    size = max(1, batch_tokens // packing.length) * runtime.row_shards
+    size = max(1, settings.tokens_at_once() // packing.length) * runtime.row_shards
     size = min(size, runtime.round_rows(len(packing.rows)))
     most_steps = max(
         sum(len(packing.rendered[index].step_ends) for index, _ in row) for row in packing.rows

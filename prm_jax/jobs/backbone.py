@@ -26,7 +26,7 @@ class Backbone:
     delimiter: Follows every step. If empty: the one stored with the model, else a blank line.
     """
 
-    pretrained: str = ""
+    pretrained: str = dataclasses.field(default="", compare=False)  # Known by its fingerprint.
     delimiter: str = ""
     width: int = 64
     layers: int = 3

@@ -52,6 +52,8 @@ def load_config(name: str, overrides: Mapping[str, str] | None = None) -> Config
             part.update(supervision.default_options(part.name) | part.to_dict())
     values = {key: value for key, value in _walk(config) if not isinstance(value, ConfigDict)}
     for key, text in overrides.items():
+        if key == "experiment":
+            raise UserError("A config's keys belong to its experiment: choose another --config.")
         if key not in values:
             raise unknown_name("config key", key, values)
         try:
@@ -68,7 +70,7 @@ def sweep_points(sweeps: Sequence[str]) -> list[dict[str, str]]:
     for sweep in sweeps:
         key, _, values = sweep.partition("=")
         key = key.removeprefix("config.")
-        if not values or key in axes:
+        if not values.strip(", ") or key in axes:
             raise UserError(f"--sweep takes KEY=a,b with each key once, not {sweep!r}.")
         axes[key] = list(dict.fromkeys(item.strip() for item in _LIST_ITEM.findall(values)))
     return [dict(zip(axes, point, strict=True)) for point in itertools.product(*axes.values())]

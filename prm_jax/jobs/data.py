@@ -1,7 +1,9 @@
 """Stages that provide solutions. Each leaves them in `solutions.jsonl`."""
 
+import contextlib
 import dataclasses
 import functools
+import itertools
 import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -11,6 +13,7 @@ from prm_jax.data import arithmetic, readers, splits
 from prm_jax.data.readers import ReadOptions
 from prm_jax.data.writing import write_solutions
 from prm_jax.errors import UserError
+from prm_jax.evaluation.preparation import with_verdicts
 from prm_jax.jobs.graph import Metrics, stage
 from prm_jax.records import Solution, by_problem
 
@@ -24,10 +27,21 @@ class Source:
 
     path: str = dataclasses.field(compare=False)
     options: ReadOptions
+    section: str = dataclasses.field(default="data.read", compare=False)  # Where `options` are set.
 
     @functools.cached_property
     def fingerprint(self) -> str:
         return readers.fingerprint(self.path)
+
+    @contextlib.contextmanager
+    def advising_on_keys(self) -> Iterator[None]:
+        """Readers advise on flags, which are config keys here."""
+        try:
+            yield
+        except UserError as error:
+            if " --" not in str(error):
+                raise
+            raise UserError(f"{error} (for `run`: --config.{self.section}.NAME)") from error
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,6 +86,8 @@ def save_solutions(folder: Path, solutions: Sequence[Solution]) -> Metrics:
         "ratings": sum(weight > 0 for solution in solutions for weight in solution.weights),
         "graded": len(graded),
         "correct": sum(graded),
+        "undecided": sum(bool(solution.extra.get("undecided")) for solution in solutions),
+        "unfinished": sum(bool(solution.extra.get("unfinished")) for solution in solutions),
     }
 
 
@@ -83,29 +99,29 @@ def read_source(folder: Path, source: Source, part: Part, grade: str = "none") -
       grade: Which solutions without a verdict get one: `none`; `all`, as a pool needs; or the
         `finished` ones, since a labelled path that stops early has no outcome to learn from.
     """
-    dataset = readers.read(source.path, source.options)
+    with source.advising_on_keys():
+        dataset = readers.read(source.path, source.options)
     solutions = part.of(dataset.solutions)
     if not solutions and part.take is None:
         raise UserError(f"{source.path} has no solutions: skipped {dict(dataset.skipped)}.")
-
-    def needs_verdict(solution: Solution) -> bool:
-        if solution.correct is not None or grade == "none":
-            return False
-        if grade == "all":
-            return True
-        stops_early = solution.labels is not None and grading.answer_of(solution) is None
-        return solution.gold_answer is not None and not stops_early
-
-    indices = [index for index, solution in enumerate(solutions) if needs_verdict(solution)]
-    graded, verdicts = grading.grade(solutions[index] for index in indices)
-    for index, solution in zip(indices, graded, strict=True):
-        solutions[index] = solution
+    if grade == "all":
+        solutions = with_verdicts(solutions)
+    elif grade == "finished":
+        graded = iter(grading.grade(filter(_lacks_verdict, solutions))[0])
+        solutions = [next(graded) if _lacks_verdict(one) else one for one in solutions]
     return save_solutions(folder, solutions) | {
         "format": dataset.format,
         "problems_in_source": len(dataset.problems),
         "skipped": dict(dataset.skipped),
-        "verdicts": verdicts,
     }
+
+
+def _lacks_verdict(solution: Solution) -> bool:
+    if solution.correct is not None or solution.gold_answer is None:
+        return False
+    # A labelled path can stop anywhere, so only a marked answer shows that it has finished.
+    answer = solution.final_answer or grading.extract_answer("\n".join(solution.steps))
+    return solution.labels is None or answer is not None
 
 
 @stage(version=1)
@@ -126,14 +142,17 @@ def write_arithmetic(
 
 
 @stage(version=1)
-def count_overlap(folder: Path, train: tuple[Path, ...], test: tuple[Path, ...]) -> Metrics:
-    """Warns of test problems that are trained on."""
-
-    def problems(folders: tuple[Path, ...]) -> Iterator[str]:
-        return (solution.problem for folder in folders for solution in load_solutions(folder))
-
-    shared = splits.shared_problems(problems(train), problems(test))
-    warning = f"Warning: {shared} test problems are among the training problems." if shared else ""
-    if warning:
-        _log.warning(warning)
-    return {"overlap": shared, "warning": warning}
+def count_overlap(
+    folder: Path, train: tuple[Path, ...], validation: tuple[Path, ...], test: tuple[Path, ...]
+) -> Metrics:
+    """Warns of problems that are in two of the three sets."""
+    problems = {
+        name: {solution.problem for folder in folders for solution in load_solutions(folder)}
+        for name, folders in [("test", test), ("validation", validation), ("training", train)]
+    }
+    warnings = []
+    for a, b in itertools.combinations(problems, 2):
+        if shared := splits.shared_problems(problems[a], problems[b]):
+            warnings.append(f"Warning: {shared} {a} problems are among the {b} problems.")
+            _log.warning(warnings[-1])
+    return {"warning": " ".join(warnings)}

@@ -44,6 +44,10 @@ class Job:
     def depth(self) -> int:
         return max((job.depth + 1 for job in self.inputs()), default=0)
 
+    @functools.cached_property
+    def needs_model(self) -> bool:
+        return "model" in self.arguments or any(job.needs_model for job in self.inputs())
+
     def inputs(self) -> Iterator["Job"]:
         for value in self.arguments.values():
             items = value if isinstance(value, tuple) else (value,)
@@ -72,7 +76,7 @@ def describe(value: Any, everything: bool = False) -> Any:
 def in_order(wanted: Iterable[Job]) -> list[Job]:
     """These jobs and all that they need, each once.
 
-    The shallowest come first, so every file is read and checked before any training starts.
+    Those that need no model come first, so files are checked before any training starts.
     """
     found: dict[str, Job] = {}
 
@@ -84,4 +88,4 @@ def in_order(wanted: Iterable[Job]) -> list[Job]:
 
     for job in wanted:
         visit(job)
-    return sorted(found.values(), key=lambda job: job.depth)
+    return sorted(found.values(), key=lambda job: (job.needs_model, job.depth))

@@ -36,8 +36,8 @@ def sample_pool(
             raise first.error("samples cannot be graded, for this problem has no gold answer")
         problems.append(Problem(text, first.gold_answer, first.extra))
     pool = sample(open_model(model, runtime), problems, samples, settings, seed)
-    pool, verdicts = grading.grade(pool)
-    metrics: Metrics = {"verdicts": verdicts}
+    pool, _ = grading.grade(pool)
+    metrics: Metrics = {}
     if check_steps:
         pool = [dataclasses.replace(one, labels=arithmetic.check_steps(one)) for one in pool]
         lucky = [one for one in pool if one.correct and one.first_error is not None]

@@ -1,8 +1,6 @@
 """Stages that measure solutions, so that a report has only stored numbers to read."""
 
 import dataclasses
-import json
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +9,11 @@ from prm_jax import evaluation, files
 from prm_jax.errors import UserError
 from prm_jax.jobs.data import load_solutions, save_solutions
 from prm_jax.jobs.graph import Metrics, stage
-from prm_jax.records import Solution, by_problem
+from prm_jax.records import by_problem
 
 _CURVES = "by_problem.json"
+_CURVES_VERSION = 1
+_VOTES = ("majority", "weighted")
 _SELECTORS = {
     "best_of_n": evaluation.best_of_n,
     "weighted": evaluation.weighted_vote,
@@ -28,19 +28,31 @@ def measure_selection(
 ) -> Metrics:
     """Each problem's accuracy under each way of selecting from N samples.
 
+    Votes are left out if some right solution has a verdict but no answer to vote with.
+
     Args:
       n: If empty, the powers of two up to the samples that every problem has, and that number.
     """
     solutions = load_solutions(data)
-    ns = sorted(set(n)) or _default_ns(solutions)
+    if not solutions:
+        raise UserError("There are no solutions to choose among: too few problems to hold out.")
+    sizes = [len(samples) for samples in by_problem(solutions).values()]
+    fewest = min(sizes)
+    if max(n, default=0) > fewest:
+        raise UserError(f"n goes to {max(n)}, but a test problem has only {fewest} samples.")
+    ns = sorted(set(n) or {fewest, *(1 << power for power in range(fewest.bit_length()))})
+    if any(solution.correct and solution.final_answer is None for solution in solutions):
+        selectors = tuple(name for name in selectors if name not in _VOTES)
     curves = {name: _SELECTORS[name](solutions, ns) for name in selectors}
-    files.write_text(folder / _CURVES, json.dumps({k: v.tolist() for k, v in curves.items()}))
-    return {"n": ns} | {name: curve.mean(axis=0).tolist() for name, curve in curves.items()}
+    stored = {name: curve.tolist() for name, curve in curves.items()}
+    files.write_versioned(folder / _CURVES, stored, _CURVES_VERSION)
+    means = {name: curve.mean(axis=0).tolist() for name, curve in curves.items()}
+    return {"n": ns, "fewest_samples": fewest, "most_samples": max(sizes), **means}
 
 
 def load_curves(folder: Path, selector: str) -> np.ndarray:
     """What `measure_selection` found: [problems, N]."""
-    return np.array(json.loads((folder / _CURVES).read_text(encoding="utf-8"))[selector])
+    return np.array(files.read_versioned(folder / _CURVES, _CURVES_VERSION)[selector])
 
 
 @stage(version=1)
@@ -75,10 +87,3 @@ def score_by_position(folder: Path, train: Path, scored: Path) -> Metrics:
         step_scores = tuple(None if read is None else score for read, score in pairs)
         masked.append(dataclasses.replace(baseline, step_scores=step_scores))
     return save_solutions(folder, masked)
-
-
-def _default_ns(solutions: Sequence[Solution]) -> list[int]:
-    if not solutions:
-        raise UserError("There are no solutions to choose among: too few problems to hold out.")
-    most = min(map(len, by_problem(solutions).values()))
-    return sorted({most, *(1 << power for power in range(most.bit_length()))})

@@ -40,7 +40,7 @@ def bytes_a_device(job: Job) -> int | None:
         kept = layers * shape.width * item_size + one_layer if runtime.remat else layers * one_layer
         total += tokens * kept
     elif isinstance(settings, ScoreSettings):
-        tokens = max(settings.batch_tokens, settings.max_length)
+        tokens = max(settings.tokens_at_once(), settings.max_length)
         total += tokens * _activations(shape, runtime, settings.max_length)
     elif isinstance(settings, SampleSettings):
         a_token = 2 * shape.layers * shape.kv_heads * shape.head_width * item_size
@@ -52,7 +52,7 @@ def bytes_a_device(job: Job) -> int | None:
 def _activations(shape: Architecture, runtime: Runtime, length: int) -> float:
     """Bytes a token that one layer keeps for the backward pass."""
     values = 10 * shape.width + 4 * shape.mlp_width
-    size = values * jnp.dtype(runtime.dtype).itemsize
+    size: float = values * jnp.dtype(runtime.dtype).itemsize
     if runtime.attention == "blockwise":  # It holds the weights of the keys before each query.
         size += shape.heads * length / 2 * _FLOAT32
     return size / runtime.mesh.shape["tensor"]

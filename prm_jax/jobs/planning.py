@@ -3,11 +3,13 @@
 Experiments that plan a job from equal values get the same folder, and so share its work.
 """
 
+import dataclasses
 import functools
 
 from ml_collections import ConfigDict
 
 from prm_jax.data import arithmetic, readers
+from prm_jax.data.rendering import unescape
 from prm_jax.errors import UserError
 from prm_jax.inference.sampler import SampleSettings
 from prm_jax.inference.scorer import ScoreSettings
@@ -16,7 +18,7 @@ from prm_jax.jobs.backbone import Backbone
 from prm_jax.jobs.config import from_section, section
 from prm_jax.jobs.graph import Job
 from prm_jax.model.lora import LoraSettings
-from prm_jax.model.runtime import RuntimeSettings
+from prm_jax.model.runtime import Runtime, RuntimeSettings
 from prm_jax.training.settings import TrainSettings
 
 
@@ -30,7 +32,8 @@ def data_section() -> ConfigDict:
     # Seeded subsets of that many problems; 0 is all.
     config.train_problems = config.validation_problems = config.test_problems = 0
     config.seed = 0  # Of splits, subsets and test problems, which all training seeds share.
-    config.read = section(readers.ReadOptions())
+    config.read = section(readers.ReadOptions())  # For every file without options of its own.
+    config.read_test = section(readers.ReadOptions())
     return config
 
 
@@ -40,7 +43,9 @@ class Planner:
     def __init__(self, config: ConfigDict) -> None:
         self.config = config
         self.backbone = from_section(Backbone, config.model)
-        self.runtime = from_section(RuntimeSettings, config.runtime)
+        runtime = from_section(RuntimeSettings, config.runtime)
+        # `auto` means another precision on another machine, and so other results.
+        self.runtime = dataclasses.replace(runtime, dtype=Runtime.create(runtime).dtype)
         self.source = functools.cache(self._source)
 
     def read(self, name: str, key: str, part: data.Part, grade: str = "none") -> Job:
@@ -48,7 +53,7 @@ class Planner:
         return data.read_source.job(f"read-{name}", source=self.source(key), part=part, grade=grade)
 
     def training_files(self, grade: str, test_fraction: float = 0.0) -> tuple[Job, Job, Job]:
-        """Training, validation and held-out test solutions, no two of which share a problem."""
+        """Training, validation and held-out test solutions. What is held out is whole problems."""
         files = self.config.data
         held_out = (test_fraction, 0.0 if files.validation else files.validation_fraction)
 
@@ -101,8 +106,10 @@ class Planner:
     def _source(self, key: str) -> data.Source:
         if not self.config[key]:
             raise UserError(f"This config needs a data file: set --config.{key}=FILE.")
-        options = from_section(readers.ReadOptions, self.config.data.read)
-        source = data.Source(self.config[key], options)
+        where = {"data.test": "data.read_test", "data.pool": "data.read_pool"}.get(key, "data.read")
+        values = self.config[where]
+        options = from_section(readers.ReadOptions, values, split=unescape(values.split))
+        source = data.Source(self.config[key], options, where)
         try:
             source.fingerprint  # noqa: B018
         except UserError as error:

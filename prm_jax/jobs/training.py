@@ -9,7 +9,6 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from prm_jax import plugins
 from prm_jax.errors import UserError
 from prm_jax.jobs.backbone import MODEL, Backbone, open_model
 from prm_jax.jobs.data import load_solutions
@@ -19,7 +18,7 @@ from prm_jax.model.folder import Model, save_model
 from prm_jax.model.lora import LoraSettings
 from prm_jax.model.runtime import RuntimeSettings
 from prm_jax.records import Solution
-from prm_jax.supervision import Supervision, load_supervision
+from prm_jax.supervision import Supervision, load_supervision, source_hashes
 from prm_jax.training import language, loop, reward
 from prm_jax.training.batches import Examples, NothingToLearnError
 from prm_jax.training.settings import TrainSettings
@@ -43,8 +42,8 @@ class Variant:
         return variant
 
     @functools.cached_property
-    def fingerprint(self) -> str:
-        return plugins.source_hash("supervision", self.name)
+    def fingerprint(self) -> list[str]:
+        return source_hashes(self.name)
 
     @property
     def label(self) -> str:

@@ -15,6 +15,7 @@ from flax import traverse_util
 from jax import Array
 
 from prm_jax.data.packing import Tokens
+from prm_jax.errors import UserError
 from prm_jax.model import attention, rotary
 from prm_jax.model.architecture import Architecture
 from prm_jax.model.lora import LoraSettings
@@ -136,6 +137,14 @@ class Decoder:
     architecture: Architecture
     runtime: Runtime
     lora: LoraSettings = LoraSettings()
+
+    def __post_init__(self) -> None:
+        tensor, kv_heads = self.runtime.mesh.shape["tensor"], self.architecture.kv_heads
+        if self.runtime.attention == "cudnn" and kv_heads % tensor:
+            raise UserError(
+                f"cuDNN cannot split {kv_heads} key-value heads over a tensor axis of {tensor}. "
+                "Use the fsdp axis, or blockwise attention."
+            )
 
     def hidden(self, params: Params, tokens: Tokens) -> Array:
         """Final hidden states of packed rows, [rows, length, width]."""

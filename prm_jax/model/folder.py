@@ -7,6 +7,8 @@ Under LoRA it holds the adapters and the head, and refers to its base.
 import dataclasses
 import json
 import logging
+import os
+import shutil
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -143,6 +145,17 @@ def save_model(model: Model, folder: Path) -> None:
         else:
             weights.write_weights(scratch, model.params)
         files.write_versioned(scratch / _DESCRIPTION, description, FORMAT_VERSION)
+
+
+def copy_model(folder: Path, target: Path) -> None:
+    """Copies a folder of ours. A LoRA model's copy still finds its base."""
+    shutil.copytree(folder, target)
+    stored = files.read_versioned(target / _DESCRIPTION, FORMAT_VERSION)
+    relative = stored.get("base", {}).get("relative")
+    if relative and relative.startswith(os.pardir):
+        base = (folder / relative).resolve()
+        stored["base"]["relative"] = os.path.relpath(base, target.resolve())
+        files.write_versioned(target / _DESCRIPTION, stored, FORMAT_VERSION)
 
 
 def read_description(folder: Path) -> tuple[Template, Readout | None]:

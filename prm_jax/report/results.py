@@ -49,7 +49,8 @@ class Findings:
     """Attributes:
     notes: What a reader must know to interpret the tables.
     model: A model folder to leave in `WORKDIR/model`.
-    merit: How good that model is on validation problems. A sweep keeps the highest.
+    merit: How good that model is on validation problems. A sweep keeps the highest. Empty if
+      there were none.
     """
 
     tables: Sequence[Table]

@@ -59,19 +59,30 @@ def _note(job: Job, metrics: dict) -> str:
         return metrics["warning"]
     if job.stage is data.read_source:
         source = job.arguments["source"].path
-        undecided = {"undecided answers": metrics["verdicts"]["undecided"]}
+        undecided = {"undecided answers": metrics["undecided"]}
         return (
             f"`{job.name}`: {metrics['problems']:,} of the {metrics['problems_in_source']:,} "
             f"problems in `{source}`, with {metrics['solutions']:,} solutions and "
             f"{metrics['ratings']:,} ratings.{_listed(metrics['skipped'] | undecided)}"
         )
-    if job.stage is inference.sample_pool and job.name.startswith("sample-test"):
+    if job.stage is inference.sample_pool:
         lucky = metrics.get("correct_by_wrong_steps")
+        doubtful = {f"{kind} samples": metrics[kind] for kind in ("unfinished", "undecided")}
         return (
             f"`{job.name}`: {metrics['correct']:,} of {metrics['solutions']:,} samples for "
             f"{metrics['problems']:,} problems have the right answer"
             + ("." if lucky is None else f", {lucky:,} of them by wrong steps.")
+            + _listed(doubtful)
         )
+    if job.stage is measures.measure_selection:
+        if set(job.arguments["selectors"]) - set(metrics):
+            return "There is no vote: some right solutions give no answer that could be found."
+        if metrics["fewest_samples"] < metrics["most_samples"]:
+            return (
+                f"Problems have from {metrics['fewest_samples']} to {metrics['most_samples']} "
+                "samples, and N stops at the fewest. If samples were dropped for want of an "
+                "answer, set data.read_pool.samples_per_problem."
+            )
     if job.stage in (training.train_reward_model, training.train_generator):
         left_out = {key: count for key, count in metrics["data"].items() if key not in _KEPT}
         # Process supervision stops at the first error by design.
@@ -93,4 +104,4 @@ def _note(job: Job, metrics: dict) -> str:
 
 def _listed(counts: Mapping[str, int]) -> str:
     items = [f"{name.replace('_', ' ')}: {count:,}" for name, count in counts.items() if count]
-    return f" Not used in full: {'; '.join(items)}." if items else ""
+    return f" Counted: {'; '.join(items)}." if items else ""

@@ -72,6 +72,8 @@ def default_options(name: str) -> dict[str, Any]:
     for parameter in parameters:
         if parameter.default is parameter.empty:
             raise UserError(f"{name}: option {parameter.name!r} of `build` needs a default.")
+        if not isinstance(parameter.default, str | int | float | tuple | list | None):
+            raise UserError(f"{name}: option {parameter.name!r} must be a plain value or a list.")
     return {parameter.name: parameter.default for parameter in parameters}
 
 
@@ -79,7 +81,16 @@ def load_supervision(name: str, **options: Any) -> Supervision:
     defaults = default_options(name)
     for option in options.keys() - defaults.keys():
         raise unknown_name(f"option of {name}", option, defaults)
-    return _build(plugins.load("supervision", name), **(defaults | options))
+    values = {k: tuple(v) if isinstance(v, list) else v for k, v in (defaults | options).items()}
+    return _build(plugins.load("supervision", name), **values)
+
+
+def source_hashes(name: str) -> list[str]:
+    """Of a variant's file, and of the shipped variants that it builds on."""
+    used = map(inspect.getmodule, vars(plugins.load("supervision", name)).values())
+    modules = [module.__name__.rpartition(".") for module in used if module]
+    shipped = sorted({stem for package, _, stem in modules if package == __name__})
+    return [plugins.source_hash("supervision", one) for one in [name, *shipped]]
 
 
 @functools.cache  # The same record again lets a sweep reuse one compiled step.

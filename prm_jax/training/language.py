@@ -11,7 +11,7 @@ import numpy as np
 import optax
 from jax import Array
 
-from prm_jax.data.packing import Row, Tokens
+from prm_jax.data.packing import AnyArray, Row, Tokens
 from prm_jax.data.rendering import Renderer
 from prm_jax.model import heads
 from prm_jax.model.decoder import Decoder, Params
@@ -24,8 +24,8 @@ class LanguageBatch(NamedTuple):
     """Each is [rows, length]. In a tree a token has several successors but one parent."""
 
     tokens: Tokens
-    parent: np.ndarray  # The token whose hidden state predicts this one.
-    weight: np.ndarray  # How many solutions are trained on this token.
+    parent: AnyArray  # The token whose hidden state predicts this one.
+    weight: AnyArray  # How many solutions are trained on this token.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,11 +62,11 @@ def language_examples(
     solutions: Sequence[Solution], renderer: Renderer, settings: TrainSettings, seed: int = 0
 ) -> Examples:
     """A solution that does not fit a row is left out and counted: its stump would not end."""
-    everything = map(renderer.render_with_end, solutions)
-    rendered = [one for one in everything if len(one) <= settings.max_length]
+    solved = [renderer.render_with_end(solution) for solution in solutions if solution.steps]
+    rendered = [one for one in solved if len(one) <= settings.max_length]
     if not rendered:
         raise NothingToLearnError(
-            f"None of {len(solutions)} solutions fits {settings.max_length} tokens."
+            f"None of {len(solutions)} solutions has steps and fits {settings.max_length} tokens."
         )
     packing = training_rows(rendered, settings, seed)
 
@@ -79,7 +79,9 @@ def language_examples(
             weight[path[max(1, len(rendered[index].prompt)) :]] += 1
         return LanguageBatch(tokens, parent, weight)
 
-    counts = packing_counts(packing)
-    if len(rendered) < len(solutions):
-        counts["solutions_too_long"] = len(solutions) - len(rendered)
+    left_out = {
+        "solutions_without_steps": len(solutions) - len(solved),
+        "solutions_too_long": len(solved) - len(rendered),
+    }
+    counts = packing_counts(packing) | {name: count for name, count in left_out.items() if count}
     return Examples(packing, arrays, counts)

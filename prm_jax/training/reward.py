@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from prm_jax.data.packing import Row, Tokens
+from prm_jax.data.packing import AnyArray, Row, Tokens
 from prm_jax.data.rendering import Rendered, Renderer
 from prm_jax.model import heads
 from prm_jax.model.decoder import Decoder, Params
@@ -23,11 +23,11 @@ class RewardBatch(NamedTuple):
     """Shapes follow a leading [rows]. Solutions share logits, and keep their own targets."""
 
     tokens: Tokens
-    reads: np.ndarray  # [reads]: the tokens at which the head is computed, each once.
-    read_of: np.ndarray  # [solutions, places]: an index into `reads`.
-    target: np.ndarray  # [solutions, places, ...]
-    weight: np.ndarray  # [solutions, places]
-    ends_step: np.ndarray  # [solutions, places]
+    reads: AnyArray  # [reads]: the tokens at which the head is computed, each once.
+    read_of: AnyArray  # [solutions, places]: an index into `reads`.
+    target: AnyArray  # [solutions, places, ...]
+    weight: AnyArray  # [solutions, places]
+    ends_step: AnyArray  # [solutions, places]
 
 
 @dataclasses.dataclass(frozen=True)

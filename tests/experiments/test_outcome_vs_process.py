@@ -1,13 +1,20 @@
 import csv
+import itertools
 import json
 
 import pytest
 
-from prm_jax import evaluation
+from prm_jax import evaluation, plugins
 from prm_jax.cli.main import main
 from prm_jax.data import arithmetic, readers
+from prm_jax.data.tfds import source as tfds_source
 from prm_jax.data.writing import write_solutions
+from prm_jax.errors import UserError
+from prm_jax.jobs.config import load_config
+from prm_jax.jobs.data import load_solutions
+from prm_jax.jobs.workdir import Workdir
 from prm_jax.model.folder import save_model
+from prm_jax.report import summaries
 from tests.tiny import tiny_model
 
 ONE_DEVICE = "--config.runtime.data=1"
@@ -129,6 +136,77 @@ def test_a_users_own_file(tmp_path, cli, keys, selection, steps):
     assert ("outcome_from_steps" in out) == (keys == ["labels"])
     assert "among the training problems" not in out
     assert not folders(tmp_path, "*generator*")
+
+
+def planned(tmp_path, rows, **overrides):
+    """Runs the jobs that need no model, on a file that serves for training and as the pool."""
+    file = tmp_path / "own.jsonl"
+    file.write_text("\n".join(map(json.dumps, rows)))
+    keys = {"data.train": str(file), "data.pool": str(file)} | overrides
+    config = load_config("outcome_vs_process:smoke", keys)
+    jobs = plugins.load("experiments", config.experiment).plan(config).jobs
+    jobs = list(itertools.takewhile(lambda job: not job.needs_model, jobs))
+    Workdir(tmp_path).run(jobs)
+    metrics = {job.name: Workdir(tmp_path).metrics(job) for job in jobs}
+    return metrics, " ".join(summaries.job_notes(Workdir(tmp_path), jobs))
+
+
+def answering(answer, **keys):
+    return {"problem": "P", "steps": [f"The answer is {answer}."], "gold_answer": "4", **keys}
+
+
+def test_rows_that_come_with_a_verdict_vote_too(tmp_path):
+    metrics, _ = planned(tmp_path, [answering(5, correct=False)] * 3 + [answering(4)])
+    assert metrics["measure-pool"]["majority"] == pytest.approx([0.25, 0.25, 0])
+
+
+def test_verdicts_without_answers_give_no_vote(tmp_path):
+    rows = [{"problem": "P", "steps": ["I think.", "Done."], "correct": c} for c in (True, False)]
+    metrics, notes = planned(tmp_path, rows)
+    assert metrics["measure-pool"]["pass_at_n"] == [0.5, 1] and "There is no vote" in notes
+
+
+def test_a_labelled_path_without_a_marked_answer_has_no_outcome(tmp_path):
+    unfinished = answering(4, steps=["Call the total $x$."], labels=[1])
+    metrics, _ = planned(tmp_path, [unfinished, answering(4, labels=[1])])
+    assert metrics["read-train"]["graded"] == 1
+
+
+def test_each_file_has_its_own_reading_options(tmp_path):
+    row = {"problem": "P", "solution": "a\nb\n\nc\nThe answer is 4.", "gold_answer": "4"}
+    options = {"data.read.split": r"\n", "data.read_pool.samples_per_problem": "4"}
+    metrics, _ = planned(tmp_path, [row], **options)
+    assert (metrics["read-train"]["solutions"], metrics["read-pool"]["solutions"]) == (1, 4)
+    assert len(load_solutions(*folders(tmp_path, "read-train-*"))[0].steps) == 4
+
+
+def test_uneven_pools_and_shared_validation_problems_are_reported(tmp_path):
+    rows = [answering(4)] * 3 + [answering(4, problem="Q")]
+    _, notes = planned(tmp_path, rows, **{"data.validation": str(tmp_path / "own.jsonl")})
+    assert "from 1 to 3 samples" in notes
+    assert "2 validation problems are among the training problems" in notes
+
+
+@pytest.mark.parametrize("n", ["3", "0", "1.5", "abc"])
+def test_an_impossible_n_is_refused_before_training(tmp_path, n):
+    with pytest.raises(UserError, match="^n "):
+        planned(tmp_path, [answering(4)] * 2, n=n)
+
+
+def test_advice_on_reading_names_the_config_key(tmp_path):
+    rows = [answering(4, labels=[label]) for label in (0, -1)]
+    with pytest.raises(UserError, match="zero_means.*--config.data.read.NAME"):
+        planned(tmp_path, rows)
+
+
+def test_planning_the_full_scale_downloads_no_data(tmp_path, cli, monkeypatch):
+    monkeypatch.setattr(
+        tfds_source, "_prepared", lambda source, part: pytest.fail(f"read {source}")
+    )
+    save_model(tiny_model(), tmp_path / "backbone")
+    backbone = f"--config.model.pretrained={tmp_path / 'backbone'}"
+    status, out, _ = cli("--config=outcome_vs_process:full", backbone, "--dry_run")
+    assert status == 0 and "train-process" in out
 
 
 @pytest.fixture

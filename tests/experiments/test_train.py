@@ -84,6 +84,22 @@ def test_lora_trains_reloads_and_exports(tmp_path, cli, train):
     assert min(right) > 0.9 and wrong[1] < 0.1
     assert cli("export", f"--model={tmp_path / 'run/model'}", f"--out={tmp_path / 'out'}")[0] == 0
     assert step_scores(tmp_path, cli, "out")[1] == pytest.approx(wrong, abs=1e-5)
+    (tmp_path / "moved").mkdir()
+    for name in ("run", "backbone"):
+        (tmp_path / name).rename(tmp_path / "moved" / name)
+    assert step_scores(tmp_path, cli, "moved/run/model")[1] == wrong
+
+
+def test_a_sweep_without_validation_chooses_no_model(tmp_path, train):
+    _, out, _ = train(
+        "--sweep=train.learning_rate=1e-9,3e-2", "--config.data.validation_fraction=0"
+    )
+    assert "no model is chosen" in out and not (tmp_path / "run" / "model").exists()
+
+
+def test_a_run_does_not_replace_the_model_that_it_starts_from(tmp_path, train):
+    status, _, err = train(f"--config.model.pretrained={tmp_path / 'run' / 'model'}")
+    assert status == 1 and "its own start" in err
 
 
 def test_a_bad_row_is_refused_before_training(tmp_path, train):

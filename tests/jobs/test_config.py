@@ -33,6 +33,7 @@ def test_overrides_take_the_type_of_the_default(key, text, value):
             {"supervision.name": "outcome", "supervision.classes": "2"},
             "Unknown config key",
         ),
+        ("train", {"experiment": "outcome_vs_process"}, "another --config"),
         ("train:demo", {}, "has no scales"),
         ("trian", {}, "Did you mean 'train'"),
         ("outcome_vs_process:dmeo", {}, "Did you mean 'demo'"),
@@ -52,6 +53,8 @@ def test_a_delimiter_typed_in_a_shell_is_two_newlines():
 
 def test_sweeps_are_crossed():
     assert sweep_points([]) == [{}]
+    with pytest.raises(UserError, match="KEY=a,b"):
+        sweep_points(["a=,"])
     assert sweep_points(["a=1,2", "config.b=(3,4),5"]) == [
         {"a": a, "b": b} for a in "12" for b in ("(3,4)", "5")
     ]

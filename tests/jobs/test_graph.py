@@ -48,12 +48,12 @@ def test_a_folder_name_changes_with_all_that_changes_results_and_nothing_else(tm
     assert name(1) != name(1, graph.Stage(add.function, version=2))
 
     file, copy = tmp_path / "a.py", tmp_path / "b.py"
-    file.write_text("one")
-    copy.write_text("one")
+    file.write_text("# one")
+    copy.write_text("# one")
     data, plug_in = name(Source(str(file), ReadOptions())), name(Variant(str(file), {}))
     assert name(Source(str(copy), ReadOptions())) == data
     assert name(Source(str(file), ReadOptions(split="."))) != data
-    file.write_text("two")
+    file.write_text("# two")
     assert name(Source(str(file), ReadOptions())) != data
     assert name(Variant(str(file), {})) != plug_in
 

@@ -1,10 +1,14 @@
+import dataclasses
+
 import jax
 import numpy as np
 import pytest
 
 from prm_jax.errors import UserError
 from prm_jax.model import attention
+from prm_jax.model.decoder import Decoder
 from prm_jax.model.runtime import Runtime, RuntimeSettings
+from tests.tiny import tiny_model
 
 
 def inputs(length):
@@ -49,3 +53,9 @@ def test_cudnn_is_given_the_tree_mask_at_an_even_length(monkeypatch, length):
 def test_cudnn_is_refused_off_a_gpu():
     with pytest.raises(UserError, match="needs bfloat16 on a GPU, not float32 on cpu"):
         Runtime.create(RuntimeSettings(attention="cudnn"))
+
+
+def test_cudnn_is_refused_on_a_tensor_axis_that_does_not_divide_the_heads():
+    decoder = tiny_model(tensor=4).decoder
+    with pytest.raises(UserError, match="cannot split 2 key-value heads"):
+        Decoder(decoder.architecture, dataclasses.replace(decoder.runtime, attention="cudnn"))

@@ -152,3 +152,8 @@ def test_every_row_comes_once_an_epoch_in_a_new_order():
     seen = np.concatenate([examples.batch_at(step, 4, 0).tokens.ids[:, 0] for step in range(5)])
     assert sorted(seen[:10]) == sorted(seen[10:]) == sorted(set(seen))
     assert seen[:10].tolist() != seen[10:].tolist()
+
+
+def test_a_generator_does_not_learn_from_bare_problems():
+    counts = language_examples([B, Solution("P")], tiny_model().renderer, TrainSettings()).counts
+    assert (counts["solutions"], counts["solutions_without_steps"]) == (1, 1)
