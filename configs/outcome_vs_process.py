@@ -59,7 +59,7 @@ def _demo() -> ConfigDict:
     config.outcome_epochs = 0.0  # If 0, `train.epochs`.
     config.start_from = "generator"  # Or `backbone`, which is also the case without a generator.
     config.train = section(_from_nothing(steps=1200))
-    config.learning_rates = (3e-3, 6e-3, 1.2e-2)
+    config.learning_rates = (3e-3, 6e-3)
     config.score = section(ScoreSettings(max_length=2048, row_length=128))
     return config
 
