@@ -51,7 +51,7 @@ def _demo() -> ConfigDict:
     config.pools = ConfigDict()
     config.pools.train_problems, config.pools.train_samples = 6_000, 4
     config.pools.validation_problems, config.pools.validation_samples = 200, 32
-    config.pools.test_problems, config.pools.test_samples = 500, 32
+    config.pools.test_problems, config.pools.test_samples = 400, 64
 
     config.process = SupervisionSection({"name": "process"})
     config.outcome = SupervisionSection({"name": "outcome"})
