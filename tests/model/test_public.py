@@ -164,4 +164,4 @@ def test_pickled_weights_are_refused(tmp_path):
     folder = write_checkpoint(tmp_path, "skywork")
     (folder / "model.safetensors").rename(folder / "pytorch_model.bin")
     with pytest.raises(UserError, match="is a pickle, and is never read"):
-        load(folder)
+        load(folder, family="skywork")
