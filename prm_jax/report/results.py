@@ -6,6 +6,7 @@ import io
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from prm_jax.jobs.graph import Job
@@ -16,7 +17,7 @@ COLUMNS = ("table", "arm", "setting", "seed", "x", "metric", "value", "low", "hi
 
 
 class Result(NamedTuple):
-    """One figure, with its 95% interval if it has one."""
+    """One figure, with its 95% interval if it has one. `setting` holds further coordinates."""
 
     arm: str
     seed: int | str
@@ -25,14 +26,38 @@ class Result(NamedTuple):
     value: float
     low: float | None = None
     high: float | None = None
+    setting: Mapping[str, Any] = MappingProxyType({})
+
+
+@dataclasses.dataclass(frozen=True)
+class Published:
+    """A paper's figures, which are shown beside ours and never enter `results.csv`.
+
+    Attributes:
+      source: The paper, and the table or figure in it.
+      results: Fractions, with the seed `ALL_SEEDS`. Arms, xs and metrics may differ from ours.
+      x_label: By default that of our table.
+    """
+
+    source: str
+    results: Sequence[Result]
+    x_label: str = ""
+    note: str = ""
 
 
 @dataclasses.dataclass(frozen=True)
 class Table:
     """Attributes:
     percent: The metrics that are shown in percent. `results.csv` holds fractions.
-    plotted: The arms that are drawn against x. None of them gives no figure.
+    plotted: The arms that are drawn against x, or as points if there is no x. None of them gives
+      no figure.
     headline: Whether it is printed at the end of a run, besides being in the report.
+    plotted_setting: Results with a setting are drawn only if it equals this one.
+    plotted_metric: By default the first plotted result's.
+    log_x: False gives a linear axis, as does an x that is not positive.
+    x_percent: x is a fraction, and is shown in percent.
+    diagonal: Draws y = x, for a reliability plot.
+    note: A caption under the table.
     """
 
     name: str
@@ -42,6 +67,13 @@ class Table:
     percent: tuple[str, ...] = ("accuracy",)
     plotted: tuple[str, ...] = ()
     headline: bool = True
+    plotted_setting: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    plotted_metric: str = ""
+    log_x: bool = True
+    x_percent: bool = False
+    diagonal: bool = False
+    note: str = ""
+    published: Published | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,12 +83,15 @@ class Findings:
     model: A model folder to leave in `WORKDIR/model`.
     merit: How good that model is on validation problems. A sweep keeps the highest. Empty if
       there were none.
+    scored: For the viewer, a solutions file by arm. All hold the same solutions in the same
+      order, scored by that arm's model.
     """
 
     tables: Sequence[Table]
     notes: Sequence[str] = ()
     model: Path | None = None
     merit: tuple[float, ...] = ()
+    scored: Mapping[str, Path] = dataclasses.field(default_factory=dict)
 
 
 class Plan(NamedTuple):
@@ -79,6 +114,7 @@ def results_csv(outcomes: Iterable[Outcome]) -> str:
     writer.writeheader()
     for setting, findings in outcomes:
         for table in findings.tables:
-            where = {"table": table.name, "setting": json.dumps(setting, sort_keys=True)}
-            writer.writerows(where | result._asdict() for result in table.results)
+            for result in table.results:
+                merged = json.dumps({**setting, **result.setting}, sort_keys=True)
+                writer.writerow(result._asdict() | {"table": table.name, "setting": merged})
     return text.getvalue()
