@@ -2,13 +2,12 @@
 
 from ml_collections import ConfigDict
 
-from prm_jax.data.arithmetic import Mistakes, TaskSettings
 from prm_jax.data.readers import ReadOptions
 from prm_jax.errors import unknown_name
 from prm_jax.inference.sampler import SampleSettings
 from prm_jax.inference.scorer import ScoreSettings
 from prm_jax.jobs.backbone import Backbone
-from prm_jax.jobs.config import SupervisionSection, section
+from prm_jax.jobs.config import SupervisionSection, TaskSection, section
 from prm_jax.jobs.planning import data_section
 from prm_jax.model.lora import LoraSettings
 from prm_jax.model.runtime import RuntimeSettings
@@ -32,7 +31,7 @@ def _demo() -> ConfigDict:
     config.model = section(Backbone())
     config.lora = section(LoraSettings())  # Of the reward models.
     config.runtime = section(RuntimeSettings())
-    config.task = section(TaskSettings())
+    config.task = TaskSection({"name": "arithmetic"})
 
     config.data = data_section()
     config.data.pool = ""  # Candidates for best-of-N, in place of the generator's.
@@ -41,12 +40,9 @@ def _demo() -> ConfigDict:
     config.data.test_fraction = 0.2  # Held out of `data.train` if nothing else is there to test on.
 
     config.generator = ConfigDict()
-    config.generator.data = ""  # Problems with reference solutions, in place of the built-in task.
-    config.generator.test_data = ""
     config.generator.demonstrations = 25_000
-    config.generator.mistakes = section(Mistakes(habit=0.45, slip=0.12))
     config.generator.train = section(_from_nothing(steps=1200))
-    config.generator.sample = section(SampleSettings(max_tokens=40, batch_size=256))
+    config.generator.sample = section(SampleSettings(max_tokens=48, batch_size=256))
 
     config.pools = ConfigDict()
     config.pools.train_problems, config.pools.train_samples = 6_000, 4
@@ -118,7 +114,8 @@ def _full() -> ConfigDict:
     config.data.update(train="tfds:prm800k/train", test="tfds:prm800k/test")
     config.data.validation_fraction = 0.02
     config.data.read.paper_filter = config.data.read_test.paper_filter = True
-    config.generator.update(data="tfds:math/train", test_data="tfds:math/test", demonstrations=0)
+    config.task.update(name="files", train="tfds:math/train", test="tfds:math/test")
+    config.generator.demonstrations = 0
     config.generator.train = section(TrainSettings(epochs=1.0, batch_size=32, max_length=4096))
     config.generator.sample = section(SampleSettings(temperature=1.0, max_tokens=1024))
     config.pools.update(train_problems=0, train_samples=100, validation_problems=0)

@@ -19,6 +19,7 @@ from prm_jax.jobs import data, graph, measures, training
 from prm_jax.jobs.config import from_section
 from prm_jax.jobs.graph import Job
 from prm_jax.jobs.planning import GeneratorPlanner
+from prm_jax.jobs.plugin import Plugin
 from prm_jax.jobs.workdir import Workdir
 from prm_jax.report import summaries
 from prm_jax.report.results import Findings, Plan, Result, Table
@@ -106,13 +107,15 @@ def _check(config: ConfigDict) -> None:
     ]:
         if config[key] not in known:
             raise unknown_name(key, config[key], known)
-    if config.generator.data and not config.data.train:
+    if config.task.name == "files" and not config.data.train:
         raise UserError("Samples for your own problems have no step labels: set data.train too.")
-    if config.data.train and not config.generator.data and config.outcome_data == "samples":
-        raise UserError("outcome_data=samples needs problems to sample for: set generator.data.")
+    if config.data.train and config.task.name == "arithmetic" and config.outcome_data == "samples":
+        raise UserError("outcome_data=samples needs problems to sample for: set task.name.")
     if not all(isinstance(n, int) and n > 0 for n in config.n):
         raise UserError(f"n takes whole numbers above 0, not {config.n}.")
-    samples_pool = not config.data.pool and (config.generator.data or not config.data.train)
+    samples_pool = not config.data.pool and (
+        config.task.name != "arithmetic" or not config.data.train
+    )
     if config.n and samples_pool and max(config.n) > config.pools.test_samples:
         raise UserError(f"n goes to {max(config.n)}, past pools.test_samples.")
 
@@ -132,11 +135,9 @@ def _contents(planner: GeneratorPlanner) -> Contents:
     return Contents(any(any(one.weights) for one in head), verdicts)
 
 
-def _variants(
-    config: ConfigDict, contents: Contents
-) -> tuple[dict[str, training.Variant], list[str]]:
+def _variants(config: ConfigDict, contents: Contents) -> tuple[dict[str, Plugin], list[str]]:
     """Each arm's supervision, as far as the data allow, and notes on what had to give way."""
-    variants = {arm: training.Variant.from_section(config[arm]) for arm in ("process", "outcome")}
+    variants = {arm: Plugin.from_section(config[arm]) for arm in ("process", "outcome")}
     notes = []
     if not any(contents):
         raise UserError(f"{config.data.train} has neither step labels nor answers to grade.")
@@ -152,11 +153,11 @@ def _variants(
 
 
 def _data(
-    planner: GeneratorPlanner, contents: Contents, variants: dict[str, training.Variant], seed: int
+    planner: GeneratorPlanner, contents: Contents, variants: dict[str, Plugin], seed: int
 ) -> Data:
     config, files = planner.config, planner.config.data
     samples = functools.partial(planner.pool, seed=seed)
-    has_generator = bool(config.generator.data or not files.train)
+    has_generator = config.task.name != "arithmetic" or not files.train
     pool = planner.whole_file("pool", grade="all") if files.pool else None
     labelled = planner.whole_file("test") if files.test else None
     validation_pool = samples("validation") if has_generator else None
@@ -200,7 +201,7 @@ def _overlap(planner: GeneratorPlanner, sets: Data, seed: int) -> list[Job]:
 
 
 def _reward_model(
-    planner: GeneratorPlanner, sets: Data, arm: str, variant: training.Variant, seed: int
+    planner: GeneratorPlanner, sets: Data, arm: str, variant: Plugin, seed: int
 ) -> Job:
     """The job that holds this arm's model, after the learning-rate search."""
     config = planner.config

@@ -7,7 +7,7 @@ from prm_jax.jobs import data, graph
 from prm_jax.jobs.backbone import MODEL
 from prm_jax.jobs.config import from_section
 from prm_jax.jobs.planning import Planner
-from prm_jax.jobs.training import Variant
+from prm_jax.jobs.plugin import Plugin
 from prm_jax.jobs.workdir import Workdir
 from prm_jax.report import summaries
 from prm_jax.report.results import ALL_SEEDS, Findings, Plan, Result, Table
@@ -18,7 +18,7 @@ def plan(config: ConfigDict) -> Plan:
     if config.seed < 0:
         raise UserError(f"seed must be 0 or more, not {config.seed}.")
     planner = Planner(config)
-    variant = Variant.from_section(config.supervision)
+    variant = Plugin.from_section(config.supervision)
     train, validation, _ = planner.training_files(grade="finished")
     settings = from_section(TrainSettings, config.train)
     model = planner.reward_model(

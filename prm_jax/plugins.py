@@ -1,15 +1,22 @@
-"""Finds a plug-in: a shipped module by its name, or a user's own file by its path."""
+"""Finds a plug-in: a shipped module by its name, or a user's own file by its path.
+
+A supervision variant, labeler, teacher or task is a file with a function `build`, whose keyword
+arguments are its options. `folder` is the package that holds the shipped ones of its kind.
+"""
 
 import functools
 import hashlib
 import importlib.util
+import inspect
 import sys
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from prm_jax.errors import UserError, unknown_name
 
 _PACKAGE = Path(__file__).parent
+_ENTRY_POINTS = {"configs": "get_config", "experiments": "plan"}
 
 
 def locate(folder: str, name: str) -> Path:
@@ -18,20 +25,72 @@ def locate(folder: str, name: str) -> Path:
         if not Path(name).is_file():
             raise UserError(f"{name}: no such file.")
         return Path(name).resolve()
-    # `configs` and `experiments` lie beside the package in a checkout, and in it once installed.
-    shipped = _PACKAGE / folder if (_PACKAGE / folder).is_dir() else _PACKAGE.parent / folder
-    known = {file.stem: file for file in shipped.glob("[!_]*.py")}
-    if name not in known:
+    if name not in (known := shipped(folder)):
         raise unknown_name(folder.removesuffix("s"), name, known)
     return known[name]
 
 
-def source_hash(folder: str, name: str) -> str:
-    return hashlib.sha256(locate(folder, name).read_bytes()).hexdigest()
+def shipped(folder: str) -> dict[str, Path]:
+    """The shipped plug-ins of a kind. Modules that only support them are left out."""
+    entry_point = f"\ndef {_ENTRY_POINTS.get(folder, 'build')}("
+    files = sorted(_shipped_folder(folder).glob("[!_]*.py"))
+    return {file.stem: file for file in files if entry_point in file.read_text(encoding="utf-8")}
 
 
 def load(folder: str, name: str) -> ModuleType:
-    return _run(locate(folder, name), source_hash(folder, name))
+    file = locate(folder, name)
+    return _run(file, _hash(file))
+
+
+def default_options(folder: str, name: str) -> dict[str, Any]:
+    module = load(folder, name)
+    if not callable(getattr(module, "build", None)):
+        kind = "supervision variant" if folder == "supervision" else folder.removesuffix("s")
+        raise UserError(f"{name} is not a {kind}: it has no function `build`.")
+    parameters = inspect.signature(module.build).parameters.values()
+    for parameter in parameters:
+        if parameter.default is parameter.empty:
+            raise UserError(f"{name}: option {parameter.name!r} of `build` needs a default.")
+        if not isinstance(parameter.default, str | int | float | tuple | list | None):
+            raise UserError(f"{name}: option {parameter.name!r} must be a plain value or a list.")
+    return {parameter.name: parameter.default for parameter in parameters}
+
+
+def build(folder: str, name: str, /, **options: Any) -> Any:
+    """The plug-in's record. Options that are not given have their defaults."""
+    defaults = default_options(folder, name)
+    for option in options.keys() - defaults.keys():
+        raise unknown_name(f"option of {name}", option, defaults)
+    values = {k: tuple(v) if isinstance(v, list) else v for k, v in (defaults | options).items()}
+    module = load(folder, name)
+    # The same supervision again lets a sweep reuse one compiled step. Other kinds may hold what
+    # they have read from files, which can change.
+    return (_build_once if folder == "supervision" else _build)(module, **values)
+
+
+def source_hashes(folder: str, name: str) -> list[str]:
+    """Of a plug-in's file, and of the shipped modules of its kind that it imports."""
+    used = map(inspect.getmodule, vars(load(folder, name)).values())
+    modules = [module.__name__.rpartition(".") for module in used if module]
+    stems = sorted({stem for package, _, stem in modules if package == f"prm_jax.{folder}"})
+    files = [locate(folder, name), *(_shipped_folder(folder) / f"{stem}.py" for stem in stems)]
+    return list(map(_hash, files))
+
+
+def _shipped_folder(folder: str) -> Path:
+    # `configs` and `experiments` lie beside the package in a checkout, and in it once installed.
+    return _PACKAGE / folder if (_PACKAGE / folder).is_dir() else _PACKAGE.parent / folder
+
+
+def _hash(file: Path) -> str:
+    return hashlib.sha256(file.read_bytes()).hexdigest()
+
+
+def _build(module: ModuleType, /, **options: Any) -> Any:
+    return module.build(**options)
+
+
+_build_once = functools.cache(_build)
 
 
 @functools.cache

@@ -18,6 +18,11 @@ COMMANDS = {
     "grade": "extract final answers and compare them with the gold ones",
     "score": "score every step of every solution with a reward model",
     "evaluate": "best-of-N, votes and step metrics of scored files",
+    "sample": "write a pool of solutions with a generator or a server",
+    "label": "label a pool's steps, or choose the solutions most worth rating",
+    "search": "solve problems by a search that a reward model guides",
+    "report": "write the HTML report of a run, or of scored files",
+    "contract": "check a supervision variant, labeler, teacher or task of your own",
     "export": "write a reward model for transformers, with a model card",
 }
 _HELP_FLAGS = {"--help", "-h", "--helpfull"}

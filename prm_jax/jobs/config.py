@@ -5,11 +5,11 @@ import inspect
 import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from ml_collections import ConfigDict
 
-from prm_jax import plugins, supervision
+from prm_jax import plugins
 from prm_jax.errors import UserError, unknown_name
 
 T = TypeVar("T")
@@ -18,8 +18,26 @@ _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 _LIST_ITEM = re.compile(r"\([^)]*\)|\[[^\]]*\]|[^,]+")
 
 
-class SupervisionSection(ConfigDict):
-    """Names a supervision variant. The variant's own options become further keys."""
+class PluginSection(ConfigDict):
+    """Names a plug-in under the key `name`. The plug-in's own options become further keys."""
+
+    FOLDER: ClassVar[str]
+
+
+class SupervisionSection(PluginSection):
+    FOLDER = "supervision"
+
+
+class LabelerSection(PluginSection):
+    FOLDER = "labelers"
+
+
+class TeacherSection(PluginSection):
+    FOLDER = "teachers"
+
+
+class TaskSection(PluginSection):
+    FOLDER = "tasks"
 
 
 def section(settings: Any) -> ConfigDict:
@@ -47,9 +65,8 @@ def load_config(name: str, overrides: Mapping[str, str] | None = None) -> Config
     overrides = overrides or {}
     # A plug-in's options exist only once it is known which plug-in is meant.
     for key, part in list(_walk(config)):
-        if isinstance(part, SupervisionSection):
-            part.name = overrides.get(f"{key}.name", part.name)
-            part.update(supervision.default_options(part.name) | part.to_dict())
+        if isinstance(part, PluginSection):
+            _add_options(part, overrides.get(f"{key}.name", part.name))
     values = {key: value for key, value in _walk(config) if not isinstance(value, ConfigDict)}
     for key, text in overrides.items():
         if key == "experiment":
@@ -74,6 +91,16 @@ def sweep_points(sweeps: Sequence[str]) -> list[dict[str, str]]:
             raise UserError(f"--sweep takes KEY=a,b with each key once, not {sweep!r}.")
         axes[key] = list(dict.fromkeys(item.strip() for item in _LIST_ITEM.findall(values)))
     return [dict(zip(axes, point, strict=True)) for point in itertools.product(*axes.values())]
+
+
+def _add_options(part: PluginSection, name: str) -> None:
+    """Options that the config sets are for its own plug-in, and do not pass to another."""
+    if name != part.name:
+        for option in list(part):
+            del part[option]
+    part.name = name
+    if name:  # A section without a name is switched off.
+        part.update(plugins.default_options(part.FOLDER, name) | part.to_dict())
 
 
 def _walk(config: ConfigDict, prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -9,13 +9,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from prm_jax import grading
-from prm_jax.data import arithmetic, readers, splits
+from prm_jax.data import readers, splits
 from prm_jax.data.readers import ReadOptions
 from prm_jax.data.writing import write_solutions
-from prm_jax.errors import UserError
+from prm_jax.errors import UserError, unknown_name
 from prm_jax.evaluation.preparation import with_verdicts
 from prm_jax.jobs.graph import Metrics, stage
+from prm_jax.jobs.plugin import Plugin
 from prm_jax.records import Solution, by_problem
+from prm_jax.tasks import SPLITS, Difficulty, Task
 
 _SOLUTIONS = "solutions.jsonl"
 _log = logging.getLogger(__name__)
@@ -125,20 +127,23 @@ def _lacks_verdict(solution: Solution) -> bool:
 
 
 @stage(version=1)
-def write_arithmetic(
+def write_references(
     folder: Path,
-    task: arithmetic.TaskSettings,
+    task: Plugin,
     split: str,
     problems: int,
     seed: int,
-    mistakes: arithmetic.Mistakes | None = None,
+    difficulty: Difficulty = (),
+    demonstrate: bool = False,
 ) -> Metrics:
-    """Problems of the built-in task: bare, or solved by a writer who makes `mistakes`."""
-    made = arithmetic.make_problems(task, split, problems, seed)
-    if mistakes is None:
-        bare = [Solution(p.text, gold_answer=p.gold_answer, extra=p.extra) for p in made]
-        return save_solutions(folder, bare)
-    return save_solutions(folder, arithmetic.write_solutions(made, mistakes, seed))
+    """A task's problems with their reference solutions, or with what a generator learns from."""
+    built: Task = task.build()
+    if split not in (*SPLITS, *built.test_sets):
+        raise unknown_name(f"set of the task {task.label}", split, (*SPLITS, *built.test_sets))
+    references = built.references(split, problems, seed, difficulty)
+    if demonstrate and built.demonstrations:
+        references = built.demonstrations(references, seed)
+    return save_solutions(folder, references)
 
 
 @stage(version=1)

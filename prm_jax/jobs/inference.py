@@ -4,12 +4,12 @@ import dataclasses
 from pathlib import Path
 
 from prm_jax import grading
-from prm_jax.data import arithmetic
 from prm_jax.inference.sampler import SampleSettings, sample
 from prm_jax.inference.scorer import ScoreSettings, score
 from prm_jax.jobs.backbone import Backbone, open_model
 from prm_jax.jobs.data import load_solutions, save_solutions
 from prm_jax.jobs.graph import Metrics, stage
+from prm_jax.jobs.plugin import Plugin
 from prm_jax.model.runtime import RuntimeSettings
 from prm_jax.records import Problem, by_problem
 
@@ -23,12 +23,12 @@ def sample_pool(
     settings: SampleSettings,
     runtime: RuntimeSettings,
     seed: int,
-    check_steps: bool,
+    task: Plugin | None,
 ) -> Metrics:
     """Samples solutions to the problems in `data` and grades them.
 
     Args:
-      check_steps: Also label their steps with the built-in task's exact checker.
+      task: If it has an exact checker, that labels their steps.
     """
     problems = []
     for text, (first, *_) in by_problem(load_solutions(data)).items():
@@ -38,8 +38,8 @@ def sample_pool(
     pool = sample(open_model(model, runtime), problems, samples, settings, seed)
     pool, _ = grading.grade(pool)
     metrics: Metrics = {}
-    if check_steps:
-        pool = [dataclasses.replace(one, labels=arithmetic.check_steps(one)) for one in pool]
+    if check_steps := task and task.build().check_steps:
+        pool = [dataclasses.replace(one, labels=check_steps(one)) for one in pool]
         lucky = [one for one in pool if one.correct and one.first_error is not None]
         metrics["correct_by_wrong_steps"] = len(lucky)
     return metrics | save_solutions(folder, pool)

@@ -5,10 +5,11 @@ Experiments that plan a job from equal values get the same folder, and so share 
 
 import dataclasses
 import functools
+import zlib
 
 from ml_collections import ConfigDict
 
-from prm_jax.data import arithmetic, readers
+from prm_jax.data import readers
 from prm_jax.data.rendering import unescape
 from prm_jax.errors import UserError
 from prm_jax.inference.sampler import SampleSettings
@@ -17,8 +18,10 @@ from prm_jax.jobs import data, inference, training
 from prm_jax.jobs.backbone import Backbone
 from prm_jax.jobs.config import from_section, section
 from prm_jax.jobs.graph import Job
+from prm_jax.jobs.plugin import Plugin
 from prm_jax.model.lora import LoraSettings
 from prm_jax.model.runtime import Runtime, RuntimeSettings
+from prm_jax.tasks import SPLITS
 from prm_jax.training.settings import TrainSettings
 
 
@@ -75,7 +78,7 @@ class Planner:
     def reward_model(
         self,
         start: Backbone | Job,
-        variant: training.Variant,
+        variant: Plugin,
         solutions: tuple[Job, Job],
         settings: TrainSettings,
         seed: int,
@@ -120,16 +123,19 @@ class Planner:
 class GeneratorPlanner(Planner):
     """Also reads `task`, `generator` and `pools`."""
 
-    @property
-    def built_in(self) -> bool:
-        return not self.config.generator.data
+    def __init__(self, config: ConfigDict) -> None:
+        super().__init__(config)
+        self.task = Plugin.from_section(config.task)
 
     def generator(self, seed: int) -> Job:
+        def demonstrations(split: str, count: int, seed: int) -> Job:
+            return self._references(f"{split}-demonstrations", split, count, seed, demonstrate=True)
+
         return training.train_generator.job(
             f"train-generator-seed{seed}",
             model=self.backbone,
-            data=self._demonstrations("train", self.config.generator.demonstrations, seed),
-            validation=self._demonstrations(
+            data=demonstrations("train", self.config.generator.demonstrations, seed),
+            validation=demonstrations(
                 "validation", self.config.pools.validation_problems, self.config.data.seed
             ),
             settings=from_section(TrainSettings, self.config.generator.train),
@@ -138,51 +144,37 @@ class GeneratorPlanner(Planner):
         )
 
     def pool(self, split: str, seed: int) -> Job:
-        """Graded samples of this seed's generator. On the built-in task they are labelled too."""
+        """Graded samples of this seed's generator, labelled too if the task has a checker."""
+        samples = self.config.pools[f"{split}_samples"]
+        return self.sample(split, self.problems(split, seed), samples, seed)
+
+    def sample(self, name: str, problems: Job, samples: int, seed: int) -> Job:
         return inference.sample_pool.job(
-            f"sample-{split}-seed{seed}",
+            f"sample-{name}-seed{seed}",
             model=self.generator(seed),
-            data=self.problems(split, seed),
-            samples=self.config.pools[f"{split}_samples"],
+            data=problems,
+            samples=samples,
             settings=from_section(SampleSettings, self.config.generator.sample),
             runtime=self.runtime,
-            seed=seed * len(arithmetic.SPLITS) + arithmetic.SPLITS.index(split),
-            check_steps=self.built_in,
+            seed=zlib.crc32(f"{name} {seed}".encode()) >> 1,
+            task=self.task,
         )
 
     def problems(self, split: str, seed: int) -> Job:
         """Every seed has the same validation and test problems, so that results pair up."""
-        count = self.config.pools[f"{split}_problems"]
-        if not self.built_in:
-            return self._problem_file(split, count)
+        count = self.config.pools[f"{split if split in SPLITS else 'test'}_problems"]
         # The generator's own problems are drawn with `seed`; these are other ones.
         draw = -1 - seed if split == "train" else self.config.data.seed
-        return self._arithmetic(f"write-{split}-problems", split, count, draw)
+        return self._references(f"{split}-problems", split, count, draw)
 
-    def _demonstrations(self, split: str, count: int, seed: int) -> Job:
-        if not self.built_in:
-            return self._problem_file(split, count)
-        mistakes = from_section(arithmetic.Mistakes, self.config.generator.mistakes)
-        return self._arithmetic(f"write-{split}-demonstrations", split, count, seed, mistakes)
-
-    def _arithmetic(
-        self,
-        name: str,
-        split: str,
-        count: int,
-        seed: int,
-        mistakes: arithmetic.Mistakes | None = None,
+    def _references(
+        self, name: str, split: str, count: int, seed: int, demonstrate: bool = False
     ) -> Job:
-        task = from_section(arithmetic.TaskSettings, self.config.task)
-        return data.write_arithmetic.job(
-            name, task=task, split=split, problems=count, seed=seed, mistakes=mistakes
+        return data.write_references.job(
+            f"write-{name}",
+            task=self.task,
+            split=split,
+            problems=count,
+            seed=seed,
+            demonstrate=demonstrate,
         )
-
-    def _problem_file(self, split: str, count: int) -> Job:
-        files = self.config.data
-        if split == "test":
-            part = data.Part(problems=count, seed=files.seed)
-            return self.read("test-problems", "generator.test_data", part)
-        take = 0 if split == "validation" else None
-        part = data.Part((files.validation_fraction,), take, count, files.seed)
-        return self.read(f"{split}-problems", "generator.data", part)

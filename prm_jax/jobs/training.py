@@ -1,56 +1,26 @@
 """Stages that train a model, and the one that chooses among trained models."""
 
 import dataclasses
-import functools
 import logging
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
-
-from ml_collections import ConfigDict
 
 from prm_jax.errors import UserError
 from prm_jax.jobs.backbone import MODEL, Backbone, open_model
 from prm_jax.jobs.data import load_solutions
 from prm_jax.jobs.graph import Metrics, stage
+from prm_jax.jobs.plugin import Plugin
 from prm_jax.jobs.workdir import read_metrics
 from prm_jax.model.folder import Model, save_model
 from prm_jax.model.lora import LoraSettings
 from prm_jax.model.runtime import RuntimeSettings
 from prm_jax.records import Solution
-from prm_jax.supervision import Supervision, load_supervision, source_hashes
 from prm_jax.training import language, loop, reward
 from prm_jax.training.batches import Examples, NothingToLearnError
 from prm_jax.training.settings import TrainSettings
 from prm_jax.training.update import Loss
 
 _log = logging.getLogger(__name__)
-
-
-@dataclasses.dataclass(frozen=True)
-class Variant:
-    """A supervision variant with its options. Editing its file makes its jobs stale."""
-
-    name: str
-    options: dict[str, Any]
-
-    @classmethod
-    def from_section(cls, section: ConfigDict) -> "Variant":
-        options = section.to_dict()
-        variant = cls(options.pop("name"), options)
-        variant.build()  # Bad options are refused before any job runs.
-        return variant
-
-    @functools.cached_property
-    def fingerprint(self) -> list[str]:
-        return source_hashes(self.name)
-
-    @property
-    def label(self) -> str:
-        return Path(self.name).stem
-
-    def build(self) -> Supervision:
-        return load_supervision(self.name, **self.options)
 
 
 @stage(version=1)
@@ -78,7 +48,7 @@ def train_generator(
 def train_reward_model(
     folder: Path,
     model: Backbone | Path,
-    variant: Variant,
+    variant: Plugin,
     lora: LoraSettings,
     data: Path,
     validation: Path,

@@ -237,8 +237,8 @@ def test_real_scale(tmp_path, cli, stand_ins):
 
 def test_full_scale(tmp_path, cli, stand_ins):
     small = {
-        "generator.data": tmp_path / "train.jsonl",
-        "generator.test_data": tmp_path / "test.jsonl",
+        "task.train": tmp_path / "train.jsonl",
+        "task.test": tmp_path / "test.jsonl",
         "generator.train.batch_size": 4,
         "generator.train.max_length": 64,
         "generator.train.epochs": 20,

@@ -6,7 +6,7 @@ from prm_jax.data.readers import ReadOptions
 from prm_jax.errors import UserError
 from prm_jax.jobs import graph
 from prm_jax.jobs.data import Source
-from prm_jax.jobs.training import Variant
+from prm_jax.jobs.plugin import Plugin
 from prm_jax.jobs.workdir import Workdir
 from prm_jax.training.settings import TrainSettings
 
@@ -50,12 +50,15 @@ def test_a_folder_name_changes_with_all_that_changes_results_and_nothing_else(tm
     file, copy = tmp_path / "a.py", tmp_path / "b.py"
     file.write_text("# one")
     copy.write_text("# one")
-    data, plug_in = name(Source(str(file), ReadOptions())), name(Variant(str(file), {}))
+    data, plug_in = (
+        name(Source(str(file), ReadOptions())),
+        name(Plugin("supervision", str(file), {})),
+    )
     assert name(Source(str(copy), ReadOptions())) == data
     assert name(Source(str(file), ReadOptions(split="."))) != data
     file.write_text("# two")
     assert name(Source(str(file), ReadOptions())) != data
-    assert name(Variant(str(file), {})) != plug_in
+    assert name(Plugin("supervision", str(file), {})) != plug_in
 
 
 def test_a_job_from_a_later_release_is_refused(tmp_path):

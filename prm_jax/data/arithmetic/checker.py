@@ -2,26 +2,35 @@
 
 import re
 
-from prm_jax.data.arithmetic.task import ANSWER, Chain, left_side
-from prm_jax.records import Solution
+from prm_jax.data.arithmetic.task import WORDINGS, Chain
+from prm_jax.records import NEUTRAL, Label, Solution
 
-_RESULT = re.compile(r"= (-?[0-9]{1,9})$")
+_BEFORE_A_TOTAL = "|".join(re.escape(text) for w in WORDINGS for text in (w.equals, w.so_far))
+_TOTAL = re.compile(f"(?:{_BEFORE_A_TOTAL})(-?[0-9]{{1,9}})$")
+_SO_FAR = tuple(wording.so_far for wording in WORDINGS)
 
 
-def check_steps(solution: Solution) -> tuple[float, ...]:
-    """1 for each right step and 0 for each wrong one.
+def check_steps(solution: Solution) -> tuple[Label, ...]:
+    """1 for each right step, 0 for each wrong one, and neutral for a true restatement.
 
     A step is right if it applies the next operation to the total written before it, so a valid
     step from a wrong total is right. After the last operation, the one right step gives the answer.
     """
     chain = Chain.parse(solution.problem)
-    total, labels = chain.start, []
-    for index, step in enumerate(solution.steps):
-        if index < len(chain.changes):
-            change = chain.changes[index]
-            labels.append(step == f"{left_side(total, change)}{total + change}")
+    total, done = chain.start, 0
+    labels: list[Label] = []
+    for step in solution.steps:
+        if step.startswith(_SO_FAR):
+            labels.append(NEUTRAL if step in {w.restatement(total) for w in WORDINGS} else 0.0)
         else:
-            labels.append(index == len(chain.changes) and step == f"{ANSWER}{total}.")
-        if written := _RESULT.search(step):
+            labels.append(float(step in _right_steps(total, chain.changes, done)))
+            done += 1
+        if written := _TOTAL.search(step):
             total = int(written[1])
-    return tuple(map(float, labels))
+    return tuple(labels)
+
+
+def _right_steps(total: int, changes: tuple[int, ...], done: int) -> set[str]:
+    if done < len(changes):
+        return {w.calculation(total, changes[done], total + changes[done]) for w in WORDINGS}
+    return {w.conclusion(total) for w in WORDINGS} if done == len(changes) else set()

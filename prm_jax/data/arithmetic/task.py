@@ -1,9 +1,11 @@
 """Problems such as `Start with 17, add 5, subtract 8. What is the result?`."""
 
 import dataclasses
+import itertools
 import random
 import re
 import zlib
+from typing import NamedTuple
 
 from prm_jax.errors import UserError, unknown_name
 from prm_jax.records import Problem
@@ -12,10 +14,35 @@ from prm_jax.records import Problem
 _SPLIT_OF_BUCKET = ("test", "validation") + ("train",) * 8
 SPLITS = ("train", "validation", "test")
 
-OPENING, ADD, SUBTRACT, QUESTION = "Start with ", ", add ", ", subtract ", ". What is the result?"
-ANSWER = "The answer is "
-_CHANGE = f"({ADD}|{SUBTRACT})([0-9]+)"
-_PROBLEM = re.compile(f"{OPENING}([0-9]+)((?:{_CHANGE})+){re.escape(QUESTION)}")
+
+class Wording(NamedTuple):
+    """The phrases of problems and steps."""
+
+    opening: str = "Start with "
+    add: str = ", add "
+    subtract: str = ", subtract "
+    question: str = ". What is the result?"
+    plus: str = " + "
+    minus: str = " - "
+    equals: str = " = "
+    so_far: str = "So far: "
+    answer: str = "The answer is "
+
+    def calculation(self, total: int, change: int, result: int) -> str:
+        return f"{total}{self.plus if change > 0 else self.minus}{abs(change)}{self.equals}{result}"
+
+    def restatement(self, total: int) -> str:
+        return f"{self.so_far}{total}"
+
+    def conclusion(self, total: int) -> str:
+        return f"{self.answer}{total}."
+
+
+PLAIN = Wording()
+REPHRASED = Wording(
+    "Take ", ", go up ", ", go down ", ". Where do you end?", " plus ", " minus ", " makes "
+)
+WORDINGS = (PLAIN, REPHRASED)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,40 +70,49 @@ class Chain:
 
     start: int
     changes: tuple[int, ...]
+    wording: Wording = PLAIN
 
     @classmethod
     def parse(cls, text: str) -> "Chain":
-        match = _PROBLEM.fullmatch(text)
-        if match is None:
-            raise UserError(f"Not a problem of the arithmetic task: {text!r}")
-        changes = re.findall(_CHANGE, match[2])
-        return cls(int(match[1]), tuple(int(n) if verb == ADD else -int(n) for verb, n in changes))
+        for words in WORDINGS:
+            change = f"({words.add}|{words.subtract})([0-9]+)"
+            pattern = f"{words.opening}([0-9]+)((?:{change})+){re.escape(words.question)}"
+            if match := re.fullmatch(pattern, text):
+                found = re.findall(change, match[2])
+                changes = tuple(int(n) if verb == words.add else -int(n) for verb, n in found)
+                return cls(int(match[1]), changes, words)
+        raise UserError(f"Not a problem of the arithmetic task: {text!r}")
+
+    def is_within(self, settings: TaskSettings) -> bool:
+        totals = itertools.accumulate(self.changes, initial=self.start)
+        in_range = all(settings.lowest <= total <= settings.highest for total in totals)
+        return in_range and settings.min_operations <= len(self.changes) <= settings.max_operations
 
     def problem(self) -> Problem:
-        changes = "".join(f"{ADD if n > 0 else SUBTRACT}{abs(n)}" for n in self.changes)
+        words = self.wording
+        changes = "".join(f"{words.add if n > 0 else words.subtract}{abs(n)}" for n in self.changes)
         return Problem(
-            f"{OPENING}{self.start}{changes}{QUESTION}",
+            f"{words.opening}{self.start}{changes}{words.question}",
             gold_answer=str(self.start + sum(self.changes)),
             extra={"difficulty": len(self.changes)},
         )
 
 
-def left_side(total: int, change: int) -> str:
-    """A step up to its result, such as `17 + 5 = `."""
-    return f"{total} {'+' if change > 0 else '-'} {abs(change)} = "
-
-
-def make_problems(settings: TaskSettings, split: str, count: int, seed: int) -> list[Problem]:
-    """`count` distinct problems of one split."""
+def make_problems(
+    settings: TaskSettings, split: str, count: int, seed: int, unlike: TaskSettings | None = None
+) -> list[Problem]:
+    """`count` distinct problems of one split, none of which `unlike` could give."""
     if split not in SPLITS:
         raise unknown_name("split", split, SPLITS)
     rng = random.Random(f"{split} {seed}")
     problems: dict[str, Problem] = {}
     misses = 0
     while len(problems) < count:
-        problem = _draw(settings, rng).problem()
+        chain = _draw(settings, rng)
+        problem = chain.problem()
         bucket = zlib.crc32(problem.text.encode()) % len(_SPLIT_OF_BUCKET)
-        if _SPLIT_OF_BUCKET[bucket] == split and problem.text not in problems:
+        is_new = problem.text not in problems and not (unlike and chain.is_within(unlike))
+        if _SPLIT_OF_BUCKET[bucket] == split and is_new:
             problems[problem.text], misses = problem, 0
         elif (misses := misses + 1) > 10_000:
             raise UserError(f"{settings} has about {len(problems)} {split} problems, not {count}.")

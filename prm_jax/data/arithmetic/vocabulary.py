@@ -3,7 +3,7 @@
 import re
 from typing import TYPE_CHECKING
 
-from prm_jax.data.arithmetic.task import ADD, ANSWER, OPENING, QUESTION, SUBTRACT
+from prm_jax.data.arithmetic.task import WORDINGS
 from prm_jax.data.rendering import Template
 
 if TYPE_CHECKING:
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 TEMPLATE = Template(after_problem="\n", delimiter="\n")
 
 _END = "<|end|>"
-_PHRASES = [OPENING, ADD, SUBTRACT, QUESTION, ANSWER, " + ", " - ", " = "]
+_PHRASES = list(dict.fromkeys(phrase for wording in WORDINGS for phrase in wording))
 
 
 def make_tokenizer() -> "PreTrainedTokenizerBase":

@@ -1,0 +1,60 @@
+"""A plug-in as a job's argument."""
+
+import dataclasses
+import functools
+import glob
+import os
+from pathlib import Path
+from typing import Any
+
+from prm_jax import plugins
+from prm_jax.data import readers
+from prm_jax.jobs.config import PluginSection
+
+
+@dataclasses.dataclass(frozen=True)
+class Plugin:
+    """A plug-in with its options. Editing its file, or a file that it is given, makes jobs stale.
+
+    Attributes:
+      folder: Its kind: `supervision`, `labelers`, `teachers` or `tasks`.
+    """
+
+    folder: str
+    name: str
+    options: dict[str, Any] = dataclasses.field(compare=False)  # Known by the fingerprint.
+
+    @classmethod
+    def named(cls, folder: str, name: str, /, **options: Any) -> "Plugin":
+        plugin = cls(folder, name, plugins.default_options(folder, name) | options)
+        plugin.build()  # Bad options are refused before any job runs.
+        return plugin
+
+    @classmethod
+    def from_section(cls, section: PluginSection, /, **replaced: Any) -> "Plugin":
+        options = section.to_dict()
+        return cls.named(section.FOLDER, options.pop("name"), **(options | replaced))
+
+    @functools.cached_property
+    def fingerprint(self) -> dict[str, Any]:
+        options = {name: _by_content(value) for name, value in self.options.items()}
+        return {"source": plugins.source_hashes(self.folder, self.name), "options": options}
+
+    @property
+    def label(self) -> str:
+        return Path(self.name).stem
+
+    def build(self) -> Any:
+        return plugins.build(self.folder, self.name, **self.options)
+
+
+def _by_content(value: Any) -> Any:
+    """An option that names data stands for their content, wherever they lie."""
+    if isinstance(value, tuple | list):
+        return list(map(_by_content, value))
+    if not isinstance(value, str):
+        return value
+    is_glob = "*" in value and "." in value and bool(glob.glob(value))
+    if value.startswith("tfds:") or os.path.isfile(value) or is_glob:
+        return readers.fingerprint(value)
+    return value
