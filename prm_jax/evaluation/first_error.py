@@ -9,7 +9,7 @@ import numpy as np
 
 from prm_jax.errors import UserError
 from prm_jax.evaluation.intervals import Estimate, bootstrap_estimate
-from prm_jax.evaluation.steps import step_score
+from prm_jax.evaluation.steps import Runs, as_runs, paired_runs, problem_index, step_score
 from prm_jax.records import Solution, label_class
 
 _NAMES = ("f1", "accuracy_flawed", "accuracy_clean")
@@ -31,18 +31,20 @@ def first_error_is_known(solution: Solution) -> bool:
 
 
 def first_error_metrics(
-    solutions: Sequence[Solution], threshold: float = 0.5, minus: Sequence[Solution] | None = None
+    solutions: Sequence[Solution] | Runs,
+    threshold: float = 0.5,
+    minus: Sequence[Solution] | Runs | None = None,
 ) -> dict[str, Estimate]:
     """`accuracy_flawed`, `accuracy_clean` and their harmonic mean `f1`, as the labels allow.
 
     The prediction is the first step that scores below `threshold`. It counts as a miss if an
-    unscored step comes first. With `minus`, the figures are paired differences.
+    unscored step comes first. Give one run, or one a seed. With `minus`, the figures are paired
+    differences.
     """
-    runs = [_cases(run) for run in (solutions, minus) if run is not None]
-    problems = [{case.problem for case in run} for run in runs]
-    if problems[0] != problems[-1]:
-        raise UserError("The runs have labels on different problems, so they cannot be paired.")
-    index = {problem: i for i, problem in enumerate(sorted(problems[0]))}
+    seeds = len(as_runs(solutions))
+    both_sides = paired_runs(as_runs(solutions), None if minus is None else as_runs(minus))
+    runs = [_cases(run) for run in both_sides]
+    index = problem_index(both_sides, [{case.problem for case in run} for run in runs])
     counts = np.zeros((len(runs), 2, 2, len(index)))  # [run, flawed, hit, problem]
     for number, run in enumerate(runs):
         for case in run:
@@ -60,7 +62,7 @@ def first_error_metrics(
                 totals += generator.gamma(0.5, size=totals.shape[1:])
             clean, flawed = _ratio(totals[:, :, 1], totals.sum(axis=2)).swapaxes(0, 1)
             values = dict(zip(_NAMES, (_f1(flawed, clean), flawed, clean), strict=True))[name]
-            return values if minus is None else values[:1] - values[1:]
+            return values if minus is None else values[:seeds] - values[seeds:]
 
         return bootstrap_estimate(statistic, len(index), (0.0 if minus is None else -1.0, 1.0))
 

@@ -1,5 +1,6 @@
 """95% intervals that cover the choice of test problems and, given several, of seeds."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -14,6 +15,8 @@ _UPPER = 0.975
 _Z = float(special.ndtri(_UPPER))
 _RESAMPLES = 1000
 _RESAMPLES_AT_ONCE = 50
+_ANGLES = 200
+_HALVINGS = 40
 
 # From weights [problems, resamples] to the statistic of each seed, [seeds, resamples].
 Statistic = Callable[[np.ndarray], np.ndarray]
@@ -79,6 +82,51 @@ def bootstrap_estimate(
         chance = (resampled - resampled.mean(axis=0)).var(axis=1).sum() / (seeds - 1)
         seed_margin = _excess_margin(by_seed, chance)
     return _widened(value, value - low, high - value, seed_margin, bounds)
+
+
+def share_estimate(part: np.ndarray, whole: np.ndarray) -> Estimate:
+    """The sum of `part[seeds, problems]` over that of `whole`, to which a seed may add nothing."""
+    generator = np.random.default_rng(1)
+
+    def statistic(weights: np.ndarray) -> np.ndarray:
+        parts, wholes = part @ weights, whole @ weights
+        if weights.shape[1] > 1:
+            # Jeffreys' half hit and half miss, without which 0 of 3 would be certain.
+            hits, misses = generator.gamma(0.5, size=(2, weights.shape[1])) / len(part)
+            parts, wholes = parts + hits, wholes + hits + misses
+        pooled = parts.sum(axis=0) / wholes.sum(axis=0)
+        # Each seed's pull on the pooled share. Unlike its own share, this is always defined.
+        return pooled + (parts - pooled * wholes) / wholes.mean(axis=0)
+
+    value, low, high = bootstrap_estimate(statistic, part.shape[1])
+    return Estimate(min(max(value, 0.0), 1.0), low, high)
+
+
+def ratio_estimate(top: np.ndarray, bottom: np.ndarray) -> Estimate:
+    """The mean of `top[seeds, problems]` over the mean of `bottom`, which must be above 0.
+
+    The interval is Fieller's: the ratios r for which that of `top - r * bottom` holds 0. So an end
+    is infinite when the data do not rule out a `bottom` of 0.
+    """
+    value = float(top.mean() / bottom.mean())
+
+    # Ratios are searched as angles, which brings infinity within reach.
+    def ruled_out(angle: float) -> bool:
+        _, low, high = mean_estimate(math.cos(angle) * top - math.sin(angle) * bottom)
+        return low > 0 or high < 0
+
+    def end(sign: int) -> float:
+        angles = np.linspace(math.atan(value), sign * math.pi / 2, _ANGLES)
+        brackets = (pair for pair in itertools.pairwise(angles) if ruled_out(pair[1]))
+        if (bracket := next(brackets, None)) is None:
+            return sign * math.inf
+        inside, outside = bracket
+        for _ in range(_HALVINGS):
+            middle = (inside + outside) / 2
+            inside, outside = (inside, middle) if ruled_out(middle) else (middle, outside)
+        return math.tan(inside)
+
+    return Estimate(value, min(end(-1), value), max(end(1), value))
 
 
 def _weights(problems: int) -> Iterator[np.ndarray]:

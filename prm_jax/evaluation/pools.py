@@ -21,6 +21,9 @@ class Pool(NamedTuple):
     def correct(self) -> np.ndarray:
         return np.array([candidate.correct for candidate in self.candidates], dtype=np.float64)
 
+    def lengths(self) -> np.ndarray:
+        return np.array([sum(map(len, c.steps)) for c in self.candidates], dtype=np.int64)
+
     def scores(self) -> np.ndarray:
         for candidate in self.candidates:
             if candidate.score is None:

@@ -10,21 +10,26 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from prm_jax.evaluation.pools import make_pools
-from prm_jax.records import Solution
+from prm_jax.evaluation.pools import Pool, make_pools
+from prm_jax.records import Solution, label_class
 
 
 def best_of_n(
     solutions: Sequence[Solution], ns: Sequence[int], slots: int | None = None
 ) -> np.ndarray:
     """The chance that the best-scored of N samples is right. Ties are shared."""
-    rows = []
-    for pool in make_pools(solutions, ns, slots):
-        _, rank, tied = np.unique(-pool.scores(), return_inverse=True, return_counts=True)
-        share_right = np.bincount(rank, pool.correct(), len(tied)) / tied
-        # A score wins when the subset misses all better samples, but not all of these too.
-        misses, as_good = _chance_of_missing(pool.slots, tuple(ns)), np.cumsum(tied)
-        rows.append(share_right @ (misses[as_good - tied] - misses[as_good]))
+    rows = [expected_of_best(p, p.correct(), ns) for p in make_pools(solutions, ns, slots)]
+    return np.clip(rows, 0.0, 1.0)
+
+
+def right_by_wrong_steps(
+    solutions: Sequence[Solution], ns: Sequence[int], slots: int | None = None
+) -> np.ndarray:
+    """The chance that the best-scored of N has the right answer and a step labelled wrong."""
+    rows = [
+        expected_of_best(pool, np.array([_is_lucky(s) for s in pool.candidates]), ns)
+        for pool in make_pools(solutions, ns, slots)
+    ]
     return np.clip(rows, 0.0, 1.0)
 
 
@@ -38,6 +43,22 @@ def pass_at_n(
             for pool in make_pools(solutions, ns, slots)
         ]
     )
+
+
+def expected_of_best(pool: Pool, values: np.ndarray, ns: Sequence[int]) -> np.ndarray:
+    """For each N, the expected value of the chosen candidate, with 0 where there is none."""
+    _, rank, tied = np.unique(-pool.scores(), return_inverse=True, return_counts=True)
+    # A score wins when the subset misses all better samples, but not all of these too.
+    misses, as_good = _chance_of_missing(pool.slots, tuple(ns)), np.cumsum(tied)
+    return np.bincount(rank, values, len(tied)) / tied @ (misses[as_good - tied] - misses[as_good])
+
+
+def _is_lucky(solution: Solution) -> bool:
+    if not solution.correct:
+        return False
+    if solution.labels is None:
+        raise solution.error("a right answer, but no step labels to say how it was reached")
+    return any(x is not None and label_class(x) == "negative" for x in solution.labels)
 
 
 @functools.lru_cache(maxsize=64)

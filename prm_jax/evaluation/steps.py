@@ -7,7 +7,7 @@ counts as right, and a probability as its likelier side.
 import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from scipy import sparse
@@ -18,7 +18,7 @@ from prm_jax.records import Solution, label_class
 
 Runs = Sequence[Sequence[Solution]]
 
-_CALIBRATION_BINS = 10
+CALIBRATION_BINS = 10
 _logger = logging.getLogger(__name__)
 
 
@@ -37,7 +37,7 @@ class Rating(NamedTuple):
         return self.solution.problem, *self.solution.steps[: self.step + 1]
 
 
-class _Columns(NamedTuple):
+class RatingTable(NamedTuple):
     problem: np.ndarray
     score: np.ndarray
     right: np.ndarray
@@ -45,7 +45,7 @@ class _Columns(NamedTuple):
 
 
 # Given a run and the number of problems, a function from weights [problems, resamples] to values.
-_Metric = Callable[[_Columns, int], Callable[[np.ndarray], np.ndarray]]
+_Metric = Callable[[RatingTable, int], Callable[[np.ndarray], np.ndarray]]
 
 
 def step_score(solution: Solution, step: int) -> float | None:
@@ -86,13 +86,33 @@ def calibration_error(runs: Runs) -> Estimate:
     return step_metric("calibration_error", runs)
 
 
-def step_metric(name: str, runs: Runs, minus: Runs | None = None) -> Estimate:
-    """One of `METRICS`, or with `minus` its paired difference."""
+def as_runs(solutions: Sequence[Solution] | Runs) -> Runs:
+    """Several runs as they are, and one run as a list of one."""
+    is_one = not solutions or isinstance(solutions[0], Solution)
+    return cast(Runs, [solutions] if is_one else solutions)
+
+
+def paired_runs(runs: Runs, minus: Runs | None) -> Runs:
+    """Both sides in one list, if they can be paired seed by seed or one run serves all."""
     if not runs or (minus is not None and not minus):
         raise UserError("There are no runs to evaluate.")
     if minus and len(runs) != len(minus) and 1 not in (len(runs), len(minus)):
         raise UserError(f"Cannot pair {len(runs)} runs with {len(minus)}.")
-    tables, problems = _tables([*runs, *(minus or ())])
+    return [*runs, *(minus or ())]
+
+
+def problem_index(runs: Runs, labelled: Sequence[set[str]]) -> dict[str, int]:
+    """Numbers the problems that count in any run. One seed's solutions may leave one unlabelled."""
+    if any(other != labelled[0] for other in labelled):
+        held = [{solution.problem for solution in run} for run in runs]
+        if any(other != held[0] for other in held):
+            raise UserError("The runs have labels on different problems, so they cannot be paired.")
+    return {problem: i for i, problem in enumerate(sorted(set().union(*labelled)))}
+
+
+def step_metric(name: str, runs: Runs, minus: Runs | None = None) -> Estimate:
+    """One of `METRICS`, or with `minus` its paired difference."""
+    tables, problems = rating_tables(paired_runs(runs, minus))
     functions = [METRICS[name](table, problems) for table in tables]
 
     def statistic(weights: np.ndarray) -> np.ndarray:
@@ -102,47 +122,79 @@ def step_metric(name: str, runs: Runs, minus: Runs | None = None) -> Estimate:
     return bootstrap_estimate(statistic, problems, (-1.0 if minus else 0.0, 1.0))
 
 
-def _tables(runs: Runs) -> tuple[list[_Columns], int]:
+def rating_tables(runs: Runs) -> tuple[list[RatingTable], int]:
     """The ratings that every run scored, and the number of problems that they are on."""
-    rated = [list(ratings(run)) for run in runs]
-    if unscored := {r.prefix for run in rated for r in run if r.score is None}:
-        before = len(rated[0])
-        rated = [[r for r in run if r.prefix not in unscored] for run in rated]
-        _logger.warning(
-            "%d of %d rated steps have no score, and are left out", before - len(rated[0]), before
-        )
-    problems = [{rating.solution.problem for rating in run} for run in rated]
-    if not problems[0]:
+    if not runs:
+        raise UserError("There are no runs to evaluate.")
+    unscored = {
+        rating.prefix
+        for run in runs
+        for rating in ratings([s for s in run if s.step_scores is None or None in s.step_scores])
+        if rating.score is None
+    }
+    columns = [_columns(run, unscored) for run in runs]
+    if unscored:
+        before = sum(1 for _ in ratings(runs[0]))
+        left_out = before - len(columns[0][0])
+        _logger.warning("%d of %d rated steps have no score, and are left out", left_out, before)
+    if not all(texts for texts, _ in columns):
         raise UserError("No step has both a label and a score.")
-    if any(other != problems[0] for other in problems):
-        raise UserError("The runs have labels on different problems, so they cannot be paired.")
-    index = {problem: i for i, problem in enumerate(sorted(problems[0]))}
-    rows = [[(index[r.solution.problem], r.score, r.right, r.weight) for r in run] for run in rated]
-    return [_Columns(*map(np.array, zip(*run, strict=True))) for run in rows], len(index)
+    index = problem_index(runs, [set(texts) for texts, _ in columns])
+    tables = [
+        RatingTable(np.array([index[text] for text in texts]), score, right > 0, weight)
+        for texts, (score, right, weight) in columns
+    ]
+    return tables, len(index)
 
 
-def _auroc(table: _Columns, problems: int) -> Callable[[np.ndarray], np.ndarray]:
+def score_bins(scores: np.ndarray, bins: int) -> np.ndarray:
+    if scores.min() < 0 or scores.max() > 1:
+        raise UserError("Calibration needs step scores between 0 and 1.")
+    return np.minimum(scores * bins, bins - 1).astype(int)
+
+
+def _columns(
+    run: Sequence[Solution], unscored: set[tuple[str, ...]]
+) -> tuple[list[str], np.ndarray]:
+    # Flat lists: a tuple kept for each rating would keep the garbage collector busy.
+    problems: list[str] = []
+    numbers: list[float | None] = []
+    for rating in ratings(run):
+        if not unscored or rating.prefix not in unscored:
+            problems.append(rating.solution.problem)
+            numbers += rating.score, rating.right, rating.weight
+    return problems, np.array(numbers, dtype=np.float64).reshape(-1, 3).T
+
+
+def _auroc(table: RatingTable, problems: int) -> Callable[[np.ndarray], np.ndarray]:
+    """Sorts once. Right steps that beat the same wrong ones then share a row, as do those."""
     if table.right.all() or not table.right.any():
         raise UserError("AUROC needs both right and wrong steps.")
-    levels, level = np.unique(table.score, return_inverse=True)
-    right, wrong = (
-        sparse.csr_array((table.weight * side, (level, table.problem)), (len(levels), problems))
-        for side in (table.right, ~table.right)
+    right, wrong = np.flatnonzero(table.right), np.flatnonzero(~table.right)
+    wrong = wrong[np.argsort(table.score[wrong])]
+    # Half of a right step loses its ties, and the other half wins them.
+    ladder, scores = table.score[wrong], table.score[right]
+    beats = [np.searchsorted(ladder, scores, "left"), np.searchsorted(ladder, scores, "right")]
+    cuts, right_row = np.unique(np.concatenate(beats), return_inverse=True)
+    wrong_row = np.searchsorted(cuts, np.arange(len(wrong)), "right")
+    rights, wrongs = (
+        sparse.csr_array((table.weight[at], (row, table.problem[at])), (len(cuts) + 1, problems))
+        for at, row in ((np.tile(right, 2), right_row), (wrong, wrong_row))
     )
+    right_totals = rights.sum(axis=0)
 
     def auroc(weights: np.ndarray) -> np.ndarray:
-        rights, wrongs = right @ weights, wrong @ weights
-        beaten = np.cumsum(wrongs, axis=0) - wrongs / 2
-        return (rights * beaten).sum(axis=0) / (rights.sum(axis=0) * wrongs.sum(axis=0))
+        beaten = wrongs @ weights
+        np.cumsum(beaten, axis=0, out=beaten)
+        wins = np.einsum("ij,ij->j", rights @ weights, beaten)
+        return np.minimum(wins / (right_totals @ weights * beaten[-1]), 1.0)
 
     return auroc
 
 
-def _calibration_error(table: _Columns, problems: int) -> Callable[[np.ndarray], np.ndarray]:
-    if table.score.min() < 0 or table.score.max() > 1:
-        raise UserError("Calibration needs step scores between 0 and 1.")
-    bins = np.minimum(table.score * _CALIBRATION_BINS, _CALIBRATION_BINS - 1).astype(int)
-    gaps = np.zeros((_CALIBRATION_BINS, problems))
+def _calibration_error(table: RatingTable, problems: int) -> Callable[[np.ndarray], np.ndarray]:
+    bins = score_bins(table.score, CALIBRATION_BINS)
+    gaps = np.zeros((CALIBRATION_BINS, problems))
     np.add.at(gaps, (bins, table.problem), table.weight * (table.score - table.right))
     totals = np.bincount(table.problem, table.weight, problems)
     return lambda weights: np.abs(gaps @ weights).sum(axis=0) / (totals @ weights)

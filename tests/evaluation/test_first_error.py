@@ -62,3 +62,11 @@ def test_paired_differences():
 def test_best_threshold():
     assert best_threshold(cases([-1, 1], [[0.9, 0.8], [0.95, 0.7]])) == pytest.approx(0.75)
     assert values(FOUR, best_threshold(FOUR))["f1"] == pytest.approx(2 / 3)
+
+
+def test_seeds_are_averaged_and_widen_the_interval():
+    good, bad = (cases([-1, 0] * 50, [[0.9], [x]] * 50) for x in (0.1, 0.9))
+    assert values([good, good, bad])["f1"] == pytest.approx(2 / 3)
+    assert values([good, bad], minus=bad)["accuracy_flawed"] == 0.5
+    assert first_error_metrics([good, good])["f1"].low > 0.9
+    assert first_error_metrics([good, good, bad])["f1"].low < 0.3
