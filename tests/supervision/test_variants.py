@@ -58,12 +58,13 @@ def test_misspelt_names_get_the_nearest_one():
 
 
 def test_a_variant_is_known_by_the_variants_that_it_builds_on():
-    assert source_hashes("supervision", "outcome_from_steps")[1:] == source_hashes("supervision", "outcome")
+    assert source_hashes("supervision", "outcome_from_steps")[1:] == source_hashes(
+        "supervision", "outcome"
+    )
 
 
 def test_an_option_may_be_a_list(tmp_path):
-    source = "from prm_jax.plugins import source_hashes
-from prm_jax.supervision import process\n"
+    source = "from prm_jax.supervision import process\n"
     source += "def build(names=['mean']): return process.build(aggregate=names[0])"
     (tmp_path / "own.py").write_text(source)
     assert load_supervision(str(tmp_path / "own.py")).readout.aggregate == "mean"
