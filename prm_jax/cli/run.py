@@ -8,6 +8,7 @@ Set any value with --config.KEY=VALUE. --print_config lists the keys.
 """
 
 import ctypes
+import inspect
 import os
 import platform
 import shlex
@@ -24,6 +25,8 @@ from prm_jax.jobs.config import load_config, sweep_points
 from prm_jax.jobs.workdir import Workdir
 from prm_jax.model.folder import copy_model
 from prm_jax.report.results import Outcome
+from prm_jax.report.sections import file_name
+from prm_jax.report.stored import Report, provenance_of
 from prm_jax.report.writing import write_report
 
 _OVERRIDE = "--config."
@@ -81,7 +84,9 @@ def main(flag_values: flags.FlagValues) -> None:
         Outcome({key: config[key] for key in point}, plan.findings(workdir))
         for point, config, plan in zip(points, configs, plans, strict=True)
     ]
-    print(write_report(workdir.path, flag_values.config, _command(flag_values), outcomes))
+    provenance = provenance_of(workdir, jobs)
+    report = Report(flag_values.config, _command(flag_values), outcomes, provenance)
+    print(write_report(workdir.path, _report_name(flag_values.config), report))
     _publish_model(outcomes, published)
 
 
@@ -104,6 +109,15 @@ def _command(flag_values: flags.FlagValues) -> str:
     arguments += [_OVERRIDE + item for item in flag_values.set]
     arguments += [f"--sweep={item}" for item in flag_values.sweep]
     return shlex.join(["prm-jax", "run", *arguments])
+
+
+def _report_name(config: str) -> str:
+    """CONFIG-SCALE, whether the config is given by name or path, and with its scale or without."""
+    source, _, scale = config.rpartition(":")
+    if not source or not scale.replace("_", "").isalnum():
+        parameters = inspect.signature(plugins.load("configs", config).get_config).parameters
+        source, scale = config, next((str(p.default) for p in parameters.values()), "")
+    return file_name(f"{Path(source).stem}-{scale}")
 
 
 def _publish_model(outcomes: Sequence[Outcome], target: Path) -> None:

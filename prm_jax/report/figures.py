@@ -1,47 +1,150 @@
-"""A table's curves with their intervals."""
+"""A table's curves or points, with their intervals."""
 
+import io
 import itertools
-from collections.abc import Iterable
-from pathlib import Path
+import math
+import textwrap
+from collections.abc import Mapping, Sequence
+from typing import Any
 
+import matplotlib.style
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from prm_jax import files
-from prm_jax.report.results import ALL_SEEDS, Table
+from prm_jax.report.escaping import one_line
+from prm_jax.report.grids import x_text
+from prm_jax.report.results import ALL_SEEDS, Result, Table
 
-# Okabe and Ito's colours suit colour-blind readers; markers and dashes survive greyscale.
-_STYLES = [
-    ("#D55E00", "o", "-"),
-    ("#0072B2", "s", "--"),
-    ("#009E73", "^", "-."),
-    ("#555555", "x", ":"),
-    ("#CC79A7", "D", "-"),
-    ("#E69F00", "v", "--"),
+# Okabe and Ito's colours suit colour-blind readers. Each arm has its own marker for greyscale.
+_COLOURS = ["#D55E00", "#0072B2", "#009E73", "#444444", "#CC79A7", "#E69F00", "#56B4E9"]
+_DASHES = ["-", "--", "-.", ":"]
+STYLES: list[dict[str, Any]] = [
+    {"marker": marker, "color": colour, "linestyle": dashes}
+    for marker, colour, dashes in zip(
+        "os^xDvP*<+>h", itertools.cycle(_COLOURS), itertools.cycle(_DASHES)
+    )
 ]
-_NO_DATE = {".pdf": {"CreationDate": None}}  # So that equal results give equal files.
+# Names are no formulas, and many journals refuse the Type 3 fonts that are the default.
+_SETTINGS = {"text.parse_math": False, "pdf.fonttype": 42, "axes.axisbelow": True}
+_METADATA = {"png": None, "pdf": {"CreationDate": None}}  # So that equal results give equal files.
+_MOST_ARMS_WITH_BANDS = 6
+_TICK_GAP = 0.08  # Of the axis.
 
 
-def draw(table: Table, paths: Iterable[Path]) -> None:
+def render(table: Table) -> dict[str, bytes]:
+    """The figure's files by format. Empty if the table plots nothing."""
+    with matplotlib.style.context(["default", _SETTINGS]):
+        figure = draw(table)
+        if figure is None:
+            return {}
+        buffers = {kind: io.BytesIO() for kind in _METADATA}
+        for kind, buffer in buffers.items():
+            figure.savefig(buffer, format=kind, dpi=150, metadata=_METADATA[kind])
+    return {kind: buffer.getvalue() for kind, buffer in buffers.items()}
+
+
+def draw(table: Table) -> Figure | None:
+    arms = _plotted(table)
+    if not arms:
+        return None
+    results = [result for points in arms.values() for result in points]
+    metric = results[0].metric
+    scale, label = (100, f"{metric} (%)") if metric in table.percent else (1, metric)
     figure = Figure(figsize=(6, 4), layout="constrained")
     axes = figure.subplots()
-    summary = [r for r in table.results if r.seed == ALL_SEEDS and r.arm in table.plotted]
-    metric = summary[0].metric
-    scale = 100 if metric in table.percent else 1
-    for arm, (colour, marker, dashes) in zip(table.plotted, itertools.cycle(_STYLES)):
-        points = [r for r in summary if r.arm == arm and r.metric == metric]
-        x, value, low, high = np.array([(r.x, r.value, r.low, r.high) for r in points], float).T
-        axes.plot(x, scale * value, color=colour, marker=marker, linestyle=dashes, label=arm)
-        axes.fill_between(x, scale * low, scale * high, color=colour, alpha=0.15, linewidth=0)
-    xs = sorted({result.x or 0 for result in summary})
-    if xs[0] > 0:
-        axes.set_xscale("log")
-        axes.minorticks_off()
-    axes.set_xticks(xs, [f"{x:g}" for x in xs])
-    axes.set(xlabel=table.x_label, ylabel=f"{metric} (%)" if scale == 100 else metric)
-    axes.set_title(table.title, fontsize="medium")
+    if xs := sorted({result.x for result in results if result.x is not None}):
+        _curves(figure, axes, arms, scale)
+        _x_axis(axes, table, xs, scale)
+        axes.set(xlabel=one_line(table.x_label), ylabel=one_line(label))
+    else:
+        _points(axes, arms, scale)
+        axes.set_xlabel(one_line(label))
+        figure.set_figheight(1.4 + 0.35 * len(arms))
+    figure.suptitle(textwrap.fill(one_line(table.title), 72), fontsize="medium")
+    axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.3)
-    axes.legend()
-    for path in paths:
-        with files.atomic(path) as scratch:
-            figure.savefig(scratch, dpi=150, metadata=_NO_DATE.get(path.suffix))
+    return figure
+
+
+def _plotted(table: Table) -> dict[str, list[Result]]:
+    seeds = {result.seed for result in table.results}
+    results = [
+        result
+        for result in table.results
+        if result.arm in table.plotted
+        and (result.seed == ALL_SEEDS or len(seeds) == 1)
+        and (not result.setting or result.setting == table.plotted_setting)
+    ]
+    metric = table.plotted_metric or (results[0].metric if results else "")
+    arms = {}
+    for arm in table.plotted:
+        points = [r for r in results if (r.arm, r.metric) == (arm, metric)]
+        points = [r for r in points if r.setting] or points
+        if points := [r for r in points if r.x is not None] or points:
+            arms[arm] = sorted(points, key=lambda result: result.x or 0)
+    return arms
+
+
+def _columns(points: Sequence[Result], scale: int) -> np.ndarray:
+    """x, value, low and high, with NaN for what is missing."""
+    columns = np.array([(r.x, r.value, r.low, r.high) for r in points], float).T
+    columns[1:] *= scale
+    return np.where(np.isfinite(columns), columns, np.nan)
+
+
+def _curves(figure: Figure, axes: Axes, arms: Mapping[str, list[Result]], scale: int) -> None:
+    lines = []
+    for points, style in zip(arms.values(), itertools.cycle(STYLES)):
+        x, value, low, high = _columns(points, scale)
+        band: dict[str, Any] = {"color": style["color"], "alpha": 0.15, "linewidth": 0}
+        if points[0].x is None:  # A baseline that does not depend on x.
+            across = axes.get_yaxis_transform()
+            lines += axes.plot(
+                [0, 0.5, 1], [value[0]] * 3, transform=across, markevery=[1], **style
+            )
+            if np.isfinite(low[0] + high[0]):
+                axes.axhspan(low[0], high[0], **band)
+            continue
+        lines += axes.plot(x, value, markersize=5, **style)
+        if len(points) > 1 and len(arms) <= _MOST_ARMS_WITH_BANDS and np.isfinite(low).all():
+            axes.fill_between(x, low, high, **band)
+        else:
+            axes.vlines(x, low, high, color=style["color"], linewidth=1)
+    names = [textwrap.fill(one_line(arm), 36) for arm in arms]
+    if len(arms) == 1:
+        axes.legend(lines, names, frameon=False)
+        return
+    # Below the axes, a legend hides no data.
+    columns = max(1, min(4, len(arms), 78 // (10 + min(36, max(map(len, names))))))
+    rows = math.ceil(len(arms) / columns)
+    figure.set_figheight(3.9 + 0.22 * rows)
+    options: dict[str, Any] = {"frameon": False, "handlelength": 3, "fontsize": "small"}
+    figure.legend(
+        lines, names, loc="outside lower center", ncols=math.ceil(len(arms) / rows), **options
+    )
+
+
+def _x_axis(axes: Axes, table: Table, xs: Sequence[float], scale: int) -> None:
+    if table.diagonal:
+        axes.plot([0, 1], [0, scale], color="#888888", linewidth=1, zorder=1)
+        ticks = [0, 0.2, 0.4, 0.6, 0.8, 1]
+    else:
+        log = table.log_x and xs[0] > 0
+        axes.set_xscale("log" if log else "linear")
+        axes.minorticks_off()
+        places = np.log(xs) if log else np.array(xs, float)
+        ticks, last = [], math.inf
+        for x, place in zip(reversed(xs), places[::-1], strict=True):
+            if last - place >= _TICK_GAP * np.ptp(places):
+                ticks, last = [x, *ticks], place
+    axes.set_xticks(ticks, [x_text(x, table.x_percent) for x in ticks])
+
+
+def _points(axes: Axes, arms: Mapping[str, list[Result]], scale: int) -> None:
+    for row, (points, style) in enumerate(zip(arms.values(), itertools.cycle(STYLES))):
+        _, value, low, high = _columns(points, scale)
+        axes.hlines([row] * len(points), low, high, color=style["color"])
+        axes.plot(value, [row] * len(points), **(style | {"linestyle": ""}))
+    axes.set_yticks(range(len(arms)), [textwrap.fill(one_line(arm), 36) for arm in arms])
+    axes.set_ylim(len(arms) - 0.5, -0.5)

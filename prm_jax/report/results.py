@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from prm_jax.jobs.graph import Job
 from prm_jax.jobs.workdir import Workdir
+from prm_jax.report import escaping
 
 ALL_SEEDS = "all"
 COLUMNS = ("table", "arm", "setting", "seed", "x", "metric", "value", "low", "high")
@@ -116,5 +117,6 @@ def results_csv(outcomes: Iterable[Outcome]) -> str:
         for table in findings.tables:
             for result in table.results:
                 merged = json.dumps({**setting, **result.setting}, sort_keys=True)
-                writer.writerow(result._asdict() | {"table": table.name, "setting": merged})
+                row = result._asdict() | {"table": table.name, "setting": merged}
+                writer.writerow({column: escaping.cell(value) for column, value in row.items()})
     return text.getvalue()

@@ -1,29 +1,93 @@
-"""Tables as Markdown, aligned so that they also read well in a terminal."""
+"""Tables as Markdown, aligned so that they also read well in a terminal, and as LaTeX."""
 
-from prm_jax.report.results import Result, Table
+from collections.abc import Callable, Sequence
 
+from prm_jax.report import escaping, grids
+from prm_jax.report.grids import Cell, Grid
+from prm_jax.report.results import Table
 
-def markdown(table: Table, seed: int | str) -> str:
-    """One seed's results: a row for each arm and metric, and a column for each x."""
-    results = [result for result in table.results if result.seed == seed]
-    several_metrics = len({result.metric for result in results}) > 1
-    xs = sorted({result.x for result in results}, key=lambda x: x or 0)
-    cells: dict[str, dict[float | None, str]] = {}
-    for result in results:
-        row = f"{result.arm}: {result.metric}" if several_metrics else result.arm
-        cells.setdefault(row, {})[result.x] = _cell(result, result.metric in table.percent)
-    unnamed = "value" if several_metrics else results[0].metric
-    header = ["", *(unnamed if x is None else f"{table.x_label} = {x:g}" for x in xs)]
-    rows = [[name, *(row.get(x, "") for x in xs)] for name, row in cells.items()]
-    widths = [max(3, *map(len, column)) for column in zip(header, *rows, strict=True)]
-    lines = [header, ["-" * width for width in widths], *rows]
-    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+PUBLISHED = "Published, not measured here"
 
 
-def _cell(result: Result, percent: bool) -> str:
-    def show(value: float) -> str:
-        return f"{100 * value:z.1f}" if percent else f"{value:z.3f}"
+def markdown(table: Table, terminal: bool = False) -> list[str]:
+    """The blocks of the summary, its caption and the published figures."""
+    text = escaping.one_line if terminal else escaping.markdown
+    prose = escaping.one_line if terminal else escaping.markdown_prose
+    blocks = [*markdown_grids(grids.ours(table), text), prose(grids.caption(table))]
+    if table.published:
+        blocks.append(f"{PUBLISHED}: {text(table.published.source)}")
+        blocks += [*markdown_grids(grids.theirs(table), text), prose(table.published.note)]
+    return [block for block in blocks if block]
 
-    if result.low is None or result.high is None:
-        return show(result.value)
-    return f"{show(result.value)} [{show(result.low)}, {show(result.high)}]"
+
+def markdown_by_seed(table: Table) -> list[str]:
+    return [
+        block
+        for seed, parts in grids.by_seed(table).items()
+        for block in (escaping.markdown(f"Seed {seed}:"), *markdown_grids(parts))
+    ]
+
+
+def markdown_grids(
+    parts: Sequence[Grid], text: Callable[[str], str] = escaping.markdown
+) -> list[str]:
+    blocks = []
+    for grid in parts:
+        header = ["", *map(text, grid.columns)]
+        rows = [[text(k), *(" ".join(cell).strip() for cell in v)] for k, v in grid.rows.items()]
+        widths = [max(3, *map(len, column)) for column in zip(header, *rows, strict=True)]
+        lines = [header, ["-" * width for width in widths], *rows]
+        blocks.append("\n".join(f"| {' | '.join(map(str.ljust, x, widths))} |" for x in lines))
+    return blocks
+
+
+def latex(table: Table, title: str, label: str) -> str:
+    """A float to `\\input`: the summary, or else each seed, and then the published figures."""
+    parts = [_tabular(grid) for grid in grids.ours(table)]
+    if not parts:
+        for seed, own in grids.by_seed(table).items():
+            parts += [escaping.latex(f"Seed {seed}"), *map(_tabular, own)]
+    if table.published:
+        parts.append(rf"\emph{{{PUBLISHED}: {escaping.latex(table.published.source)}}}")
+        parts += map(_tabular, grids.theirs(table))
+        if table.published.note:
+            parts.append(rf"{{\footnotesize {_latex_prose(table.published.note)}}}")
+    caption = f"{escaping.latex(title)}. {_latex_prose(grids.caption(table))}".strip()
+    lines = [
+        r"% Needs \usepackage{booktabs,graphicx}.",
+        r"\begin{table}[htbp]",
+        r"\centering",
+        rf"\caption{{{caption}}}",
+        rf"\label{{tab:{label}}}",
+        *(f"\\par\\medskip\n{part}" for part in parts),
+        r"\end{table}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _latex_prose(text: str) -> str:
+    parts = map(escaping.latex, escaping.CODE_SPAN.split(text))
+    return "".join(rf"\texttt{{{part}}}" if i % 2 else part for i, part in enumerate(parts))
+
+
+def _tabular(grid: Grid) -> str:
+    def row(label: str, cells: Sequence[str]) -> str:
+        return " & ".join([escaping.latex(label), *cells]) + r" \\"
+
+    lines = [
+        # Shrinks a table that is wider than the text, and leaves others as they are.
+        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+        rf"\begin{{tabular}}{{l{'r' * len(grid.columns)}}}",
+        r"\toprule",
+        row("", list(map(escaping.latex, grid.columns))),
+        r"\midrule",
+        *(row(label, list(map(_latex_cell, cells))) for label, cells in grid.rows.items()),
+        r"\bottomrule",
+        r"\end{tabular}}",
+    ]
+    return "\n".join(lines)
+
+
+def _latex_cell(cell: Cell) -> str:
+    value, interval = (part.replace("-", "$-$") for part in cell)
+    return rf"{value} {{\scriptsize {interval}}}" if interval else value

@@ -1,58 +1,135 @@
-"""Writes a run's `results.csv`, `report.md` and figures."""
+"""Writes a run's files into its config's own folder, and copies them to the work folder's top."""
 
+import dataclasses
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 
+import filelock
+
 from prm_jax import files
-from prm_jax.report import figures, tables
-from prm_jax.report.results import ALL_SEEDS, Outcome, Table, results_csv
+from prm_jax.data import readers
+from prm_jax.errors import UserError, unknown_name
+from prm_jax.report import escaping, grids, page, stored, tables, viewer
+from prm_jax.report.results import Findings, Outcome, results_csv
+from prm_jax.report.sections import Section, at_setting, sections_of
+from prm_jax.report.stored import Report
 
-_INTERVALS = "Brackets hold 95% intervals over test problems, paired for differences"
+_REPORTS, _STORED, _LATEST = "reports", "report.json", "latest.json"
+_LATEST_VERSION = 1
 
 
-def write_report(folder: Path, title: str, command: str, outcomes: Sequence[Outcome]) -> str:
-    """Writes all files, and returns the part of the report that is worth printing."""
-    files.write_text(folder / "results.csv", results_csv(outcomes))
-    report = [f"# {title}", f"```sh\n{command}\n```"]
-    printed, drawn = [], []
-    for number, (setting, findings) in enumerate(outcomes, 1):
-        where = ", ".join(f"{key}={value}" for key, value in setting.items())
-        for table in findings.tables:
-            heading = f"## {table.title}" + (f" ({where})" if where else "")
-            report.append(heading)
-            if any(result.seed == ALL_SEEDS for result in table.results):
-                summary = [tables.markdown(table, ALL_SEEDS), *_interval_note(table)]
-                report += summary
-                printed += [heading, *summary] if table.headline else []
-            if table.plotted:
-                name = f"{table.name}-{number}" if where else table.name
-                figures.draw(table, [folder / f"{name}.png", folder / f"{name}.pdf"])
-                report.append(f"![{table.title}]({name}.png)")
-                drawn.append(f"Figure: {folder / name}.png")
-            report += _by_seed(table)
+def write_report(workdir: Path, name: str, report: Report) -> str:
+    """Stores the results, writes all files, and returns the part that is worth printing."""
+    with _lock(workdir):
+        stored.save(report, workdir / _REPORTS / name / _STORED, workdir)
+        # From what was stored, so that writing it again later gives the same bytes.
+        return _write(workdir, name, latest=True)
+
+
+def rewrite_reports(workdir: Path, name: str | None = None) -> str:
+    """Writes one stored report again, or all of them. The latest run stays the latest."""
+    names = sorted(path.parent.name for path in (workdir / _REPORTS).glob(f"[!.]*/{_STORED}"))
+    if not names:
+        raise UserError(f"{workdir} holds no stored results. `prm-jax run` writes them.")
+    if name is not None and name not in names:
+        raise unknown_name("report", name, names)
+    with _lock(workdir):
+        latest = _latest(workdir).get("name")
+        return "\n\n".join(
+            _write(workdir, one, one == latest) for one in ([name] if name else names)
+        )
+
+
+def _lock(workdir: Path) -> filelock.BaseFileLock:
+    """Runs of different configs may finish at the same time."""
+    (workdir / _REPORTS).mkdir(parents=True, exist_ok=True)
+    return filelock.FileLock(workdir / _REPORTS / ".lock")
+
+
+def _latest(workdir: Path) -> dict:
+    path = workdir / _REPORTS / _LATEST
+    return files.read_versioned(path, _LATEST_VERSION) if path.exists() else {}
+
+
+def _write(workdir: Path, name: str, latest: bool) -> str:
+    folder = workdir / _REPORTS / name
+    report, viewers = _with_viewers(stored.load(folder / _STORED, workdir))
+    sections = sections_of(report.outcomes)
+    texts = {
+        "results.csv": results_csv(report.outcomes),
+        "report.md": _markdown(report, sections),
+        "report.html": page.render(report, sections, viewers),
+    }
+    contents = {}
+    for section in sections:
+        table, stem = section.table, f"tables/{section.name}"
+        alone = Outcome(report.outcomes[section.outcome].setting, Findings([table]))
+        blocks = [*tables.markdown(table), *tables.markdown_by_seed(table)]
+        texts[f"{stem}.md"] = "\n\n".join(blocks) + "\n"
+        texts[f"{stem}.csv"] = results_csv([alone])
+        texts[f"{stem}.tex"] = tables.latex(table, section.heading, section.name)
+        contents |= {f"{section.name}.{kind}": data for kind, data in section.images.items()}
+    contents |= {path: text.encode(errors="backslashreplace") for path, text in texts.items()}
+    _replace(folder, contents, _own_files(folder))
+    if latest:
+        _replace(workdir, contents, _latest(workdir).get("files", []))
+        record = {"name": name, "files": sorted(contents)}
+        files.write_versioned(workdir / _REPORTS / _LATEST, record, _LATEST_VERSION)
+    return _printed(report, sections, workdir if latest else folder, folder)
+
+
+def _own_files(folder: Path) -> list[str]:
+    found = (path for pattern in ("*.png", "*.pdf", "tables/*.*") for path in folder.glob(pattern))
+    return [path.relative_to(folder).as_posix() for path in found]
+
+
+def _replace(folder: Path, contents: dict[str, bytes], earlier: Sequence[str]) -> None:
+    """An earlier report's figures and tables go, since they would pass for this one's."""
+    for name in set(earlier) - set(contents):
+        if (folder / name).parent in (folder, folder / "tables"):
+            (folder / name).unlink(missing_ok=True)
+    for name, data in contents.items():
+        with files.atomic(folder / name) as scratch:
+            scratch.write_bytes(data)
+
+
+def _with_viewers(report: Report) -> tuple[Report, list[tuple[str, viewer.Viewer]]]:
+    outcomes, viewers = [], []
+    for setting, findings in report.outcomes:
+        present = {arm: path for arm, path in findings.scored.items() if path.exists()}
+        gone = [arm for arm in findings.scored if arm not in present]
+        notes = [f"The viewer lacks `{arm}`: its scored file is gone." for arm in gone]
+        findings = dataclasses.replace(findings, notes=[*findings.notes, *notes])
+        outcomes.append(Outcome(setting, findings))
+        arms = {arm: functools.partial(readers.stream, path) for arm, path in present.items()}
+        viewers += [(at_setting("Solutions", setting), one) for one in viewer.viewers(arms)]
+    return report._replace(outcomes=outcomes), viewers
+
+
+def _markdown(report: Report, sections: Sequence[Section]) -> str:
+    blocks = [f"# {escaping.markdown(report.title)}", escaping.fenced(report.command, "sh")]
+    for index, (setting, findings) in enumerate(report.outcomes):
+        for section in (section for section in sections if section.outcome == index):
+            heading = escaping.markdown(section.heading)
+            blocks += [f"## {heading}", *tables.markdown(section.table)]
+            blocks += [f"![{heading}]({section.name}.png)"] if section.images else []
+            blocks += tables.markdown_by_seed(section.table)
         if findings.notes:
-            notes = "\n".join(f"- {note}" for note in findings.notes)
-            report += ["## Notes" + (f" ({where})" if where else ""), notes]
-            printed.append(notes)
-    files.write_text(folder / "report.md", "\n\n".join(report) + "\n")
-    paths = [*drawn, f"Report: {folder / 'report.md'}", f"Results: {folder / 'results.csv'}"]
-    return "\n\n".join([*printed, "\n".join(paths)])
+            blocks.append(f"## {escaping.markdown(at_setting('Notes', setting))}")
+            blocks.append("\n".join(f"- {escaping.markdown_prose(n)}" for n in findings.notes))
+    return "\n\n".join(blocks) + "\n"
 
 
-def _seeds(table: Table) -> list[int | str]:
-    return list(dict.fromkeys(r.seed for r in table.results if r.seed != ALL_SEEDS))
-
-
-def _by_seed(table: Table) -> list[str]:
-    seeds = _seeds(table)
-    if len(seeds) == 1 and any(result.seed == ALL_SEEDS for result in table.results):
-        return []  # The summary is that seed's table.
-    return [part for seed in seeds for part in (f"Seed {seed}:", tables.markdown(table, seed))]
-
-
-def _interval_note(table: Table) -> list[str]:
-    if all(result.low is None for result in table.results):
-        return []
-    if len(_seeds(table)) > 1:
-        return [f"{_INTERVALS}, and over {len(_seeds(table))} seeds."]
-    return [f"{_INTERVALS}. With one seed, they leave out training noise."]
+def _printed(report: Report, sections: Sequence[Section], shown: Path, kept: Path) -> str:
+    blocks = []
+    for index, (_, findings) in enumerate(report.outcomes):
+        for section in sections:
+            if section.outcome == index and section.table.headline and grids.ours(section.table):
+                blocks.append(f"## {escaping.one_line(section.heading)}")
+                blocks += tables.markdown(section.table, terminal=True)
+        blocks.append("\n".join(f"- {escaping.one_line(note)}" for note in findings.notes))
+    paths = [f"Figure: {shown / section.name}.png" for section in sections if section.images]
+    paths += [f"Report: {shown / 'report.html'}", f"Results: {shown / 'results.csv'}"]
+    paths += [f"A copy that other configs leave alone: {kept}"] if kept != shown else []
+    return "\n\n".join(filter(None, [*blocks, "\n".join(paths)]))

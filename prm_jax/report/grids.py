@@ -1,0 +1,142 @@
+"""Lays a table's results out in rows and columns, once for every format."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from prm_jax.report.results import ALL_SEEDS, Result, Table
+
+_MOST_COLUMNS = 8
+_INTERVALS = "Brackets hold 95% intervals over test problems, paired for differences"
+
+
+class Cell(NamedTuple):
+    value: str = ""
+    interval: str = ""
+
+
+class Grid(NamedTuple):
+    """`rows` holds a cell for each of `columns`, by the row's label."""
+
+    columns: list[str]
+    rows: dict[str, list[Cell]]
+
+    def transposed(self) -> "Grid":
+        cells = map(list, zip(*self.rows.values(), strict=True))
+        return Grid(list(self.rows), dict(zip(self.columns, cells, strict=True)))
+
+
+def ours(table: Table, seed: int | str = ALL_SEEDS) -> list[Grid]:
+    return _grids(table, [r for r in table.results if r.seed == seed], table.x_label)
+
+
+def theirs(table: Table) -> list[Grid]:
+    if table.published is None:
+        return []
+    label = table.published.x_label or table.x_label
+    return _grids(table, table.published.results, label, published=True)
+
+
+def by_seed(table: Table) -> dict[int | str, list[Grid]]:
+    """Each seed's own figures, unless the summary is just that one seed's."""
+    seeds = _seeds(table)
+    if len(seeds) == 1 and any(result.seed == ALL_SEEDS for result in table.results):
+        return {}
+    return {seed: ours(table, seed) for seed in seeds}
+
+
+def caption(table: Table) -> str:
+    """The table's note, and what its intervals cover."""
+    seeds = len(_seeds(table))
+    if all(result.low is None for result in table.results):
+        intervals = ""
+    elif seeds > 1:
+        intervals = f"{_INTERVALS}, and over {seeds} seeds."
+    elif seeds == 1:
+        intervals = f"{_INTERVALS}. With one seed, they leave out training noise."
+    else:
+        intervals = f"{_INTERVALS}."
+    return f"{table.note} {intervals}".strip()
+
+
+def setting_label(setting: Mapping[str, Any]) -> str:
+    return ", ".join(f"{key}={value}" for key, value in setting.items())
+
+
+def x_text(x: float, percent: bool) -> str:
+    if percent:
+        return f"{100 * x:.4g}%"
+    return f"{x:,.0f}" if abs(x) >= 1000 else f"{x:.4g}"
+
+
+def _seeds(table: Table) -> list[int | str]:
+    return list(dict.fromkeys(r.seed for r in table.results if r.seed != ALL_SEEDS))
+
+
+def _grids(
+    table: Table, results: Sequence[Result], x_label: str, published: bool = False
+) -> list[Grid]:
+    """Results with an x get a column for each x, and those without a column for each metric."""
+    show = {
+        metric: _number_format(metric in table.percent, published, results, metric)
+        for metric in {result.metric for result in results}
+    }
+    x_percent = table.x_percent and x_label == table.x_label
+
+    def metric(result: Result) -> str:
+        return result.metric + (" (%)" if result.metric in table.percent else "")
+
+    def arm(result: Result) -> str:
+        return f"{result.arm} ({setting_label(result.setting)})" if result.setting else result.arm
+
+    def column(x: float) -> str:
+        return f"{x_label or 'x'} = {x_text(x, x_percent)}"
+
+    def cell(result: Result) -> Cell:
+        number = show[result.metric]
+        if result.low is None or result.high is None:
+            return Cell(number(result.value))
+        return Cell(number(result.value), f"[{number(result.low)}, {number(result.high)}]")
+
+    curves = [(r.x, r) for r in results if r.x is not None]
+    # A published table has no title of its own to say what it measures.
+    named = len({r.metric for _, r in curves}) > 1 or published
+    on_curves = [
+        (f"{arm(r)}: {metric(r)}" if named else arm(r), column(x), cell(r)) for x, r in curves
+    ]
+    single = [(arm(r), metric(r), cell(r)) for r in results if r.x is None]
+    parts = [
+        (on_curves, [column(x) for x in sorted(x for x, _ in curves)]),
+        (single, [name for _, name, _ in single]),
+    ]
+    return [_grid(cells, list(dict.fromkeys(columns))) for cells, columns in parts if cells]
+
+
+def _grid(cells: Sequence[tuple[str, str, Cell]], columns: list[str]) -> Grid:
+    rows: dict[str, dict[str, Cell]] = {}
+    for name, column, cell in cells:
+        label, copies = name, 1
+        while column in rows.setdefault(label, {}):  # No figure may hide another.
+            copies += 1
+            label = f"{name} ({copies})"
+        rows[label][column] = cell
+    grid = Grid(columns, {k: [row.get(c, Cell()) for c in columns] for k, row in rows.items()})
+    return grid.transposed() if len(columns) > _MOST_COLUMNS >= len(rows) else grid
+
+
+def _number_format(
+    percent: bool, published: bool, results: Sequence[Result], metric: str
+) -> Callable[[float], str]:
+    """One format for all of a metric's values, so that they line up."""
+    values = [result.value for result in results if result.metric == metric]
+    largest = max((abs(value) for value in values if math.isfinite(value)), default=0)
+    if percent:
+        form = "z.1f"
+    elif largest >= 1000 or all(isinstance(value, int) for value in values):
+        form = "z,.0f"
+    elif published or 0 < largest < 0.01:  # Trailing zeros would claim digits that a paper lacks.
+        form = "z.4g"
+    else:
+        form = "z.1f" if largest >= 100 else "z.3f"
+    scale = 100 if percent else 1
+    return lambda value: "n/a" if math.isnan(value) else format(scale * value, form)

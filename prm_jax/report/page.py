@@ -1,0 +1,104 @@
+"""`report.html`: one file, with no scripts and nothing to fetch."""
+
+import base64
+import hashlib
+import importlib.resources
+import math
+from collections.abc import Mapping, Sequence
+
+import jinja2
+from markupsafe import Markup
+
+from prm_jax.records import Label, Solution, label_class
+from prm_jax.report import escaping, grids, mathematics, tables, viewer
+from prm_jax.report.sections import Section, at_setting
+from prm_jax.report.stored import Report
+
+# With `viewer.SHOWN`, these bound the page's size. The page says what they cut.
+_MOST_STEPS = 100
+_MOST_CHARACTERS = 20_000  # Of a solution, shared among its steps.
+_SHADES = 10
+_LABELS = {"positive": "right", "neutral": "neutral", "negative": "wrong"}
+
+
+def render(
+    report: Report, sections: Sequence[Section], viewers: Sequence[tuple[str, viewer.Viewer]]
+) -> str:
+    """`viewers` pairs each viewer with its heading."""
+    environment = jinja2.Environment(
+        loader=jinja2.FunctionLoader(_resource),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "base64": lambda data: base64.b64encode(data).decode(),
+        "count": "{:,}".format,
+        "label": _label,
+        "prose": _prose,
+        "score": _score,
+        "shade": _shade,
+        "typeset": _typeset,
+    }
+    environment.globals |= {"grids": grids, "score_of": viewer.score_of, "steps_of": _steps}
+    style = _resource("report.css")
+    notes: Mapping[str, Sequence[str]] = {
+        at_setting("Notes", setting): found.notes
+        for setting, found in report.outcomes
+        if found.notes
+    }
+    return environment.get_template("report.html").render(
+        report=report,
+        sections=sections,
+        viewers=viewers,
+        notes=notes,
+        published=tables.PUBLISHED,
+        style=Markup(style),
+        style_digest=hashlib.sha256(style.encode()).digest(),
+    )
+
+
+def _resource(name: str) -> str:
+    return (importlib.resources.files(__package__) / "templates" / name).read_text(encoding="utf-8")
+
+
+def _prose(text: str) -> Markup:
+    parts = enumerate(escaping.CODE_SPAN.split(text))
+    return Markup().join(Markup("<code>{}</code>").format(p) if i % 2 else p for i, p in parts)
+
+
+def _typeset(text: str, limit: int = _MOST_CHARACTERS // 4) -> Markup:
+    shown = mathematics.typeset(text[:limit].strip())
+    if len(text) <= limit:
+        return shown
+    return shown + Markup(' <em class="quiet">[{:,} more characters]</em>').format(
+        len(text) - limit
+    )
+
+
+def _steps(solution: Solution, marked: int | None) -> list[tuple[int, Markup]]:
+    """The steps to show, by index. The one that got the solution listed is always among them."""
+    indices = [i for i in range(len(solution.steps)) if i < _MOST_STEPS or i == marked]
+    lengths = [len(solution.steps[i]) for i in indices]
+    limit = _MOST_CHARACTERS // (1 if sum(lengths) <= _MOST_CHARACTERS else len(indices))
+    return [(i, _typeset(solution.steps[i], limit)) for i in indices]
+
+
+def _score(score: float | None) -> str:
+    if score is None:
+        return "none"
+    return f"{score:.0e}" if 0 < abs(score) < 0.0005 else f"{score:.3f}"
+
+
+def _shade(score: float | None) -> str:
+    if score is None or math.isnan(score):
+        return "unscored"
+    return f"s{round(_SHADES * min(max(score, 0), 1))}"
+
+
+def _label(label: Label) -> str:
+    if label is None:
+        return ""
+    name = _LABELS[label_class(label)]
+    return name if isinstance(label, str) or label in (0, 1) else f"{name} ({label:.2f})"

@@ -1,0 +1,106 @@
+"""All that a report shows, and `report.json`, from which it can be written again."""
+
+import dataclasses
+import json
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from prm_jax import files
+from prm_jax.errors import UserError
+from prm_jax.jobs import workdir as workdirs
+from prm_jax.jobs.graph import Job
+from prm_jax.report.results import Findings, Outcome, Published, Result, Table
+
+FORMAT_VERSION = 1
+
+
+class Provenance(NamedTuple):
+    """`inputs` pairs each file, model and plug-in with its fingerprint."""
+
+    inputs: Sequence[Sequence[str]] = ()
+    versions: Sequence[Sequence[str]] = ()
+    devices: Sequence[str] = ()
+    jobs: Sequence[str] = ()
+
+
+class Report(NamedTuple):
+    title: str
+    command: str
+    outcomes: Sequence[Outcome]
+    provenance: Provenance = Provenance()
+
+
+def provenance_of(workdir: workdirs.Workdir, jobs: Sequence[Job]) -> Provenance:
+    """From the records of finished jobs, which may have run at other times and on other devices."""
+    paths = (workdir.folder(job) / "job.json" for job in jobs)
+    records = [files.read_versioned(path, workdirs.FORMAT_VERSION) for path in paths]
+    return Provenance(
+        sorted({pair for record in records for pair in _fingerprints(record["config"])}),
+        sorted({pair for record in records for pair in record["versions"].items() if pair[1]}),
+        sorted({record["devices"] for record in records}),
+        [job.folder_name for job in jobs],
+    )
+
+
+def save(report: Report, path: Path, root: Path) -> None:
+    """Paths are stored relative to `root`, so that a work folder can move."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, Path):
+            return os.path.relpath(value, root)
+        if dataclasses.is_dataclass(value):
+            value = vars(value)
+        if isinstance(value, Mapping):
+            return {key: plain(item) for key, item in value.items()}
+        if isinstance(value, tuple | list):
+            return [plain(item) for item in value]
+        return value.tolist() if hasattr(value, "tolist") else value
+
+    content = {"format_version": FORMAT_VERSION, **plain(report._asdict())}
+    files.write_text(path, json.dumps(content, default=str) + "\n")
+
+
+def load(path: Path, root: Path) -> Report:
+    def outcome(setting: dict, found: dict) -> Outcome:
+        scored = {arm: root / file for arm, file in found["scored"].items()}
+        tables = [_table(**table) for table in found["tables"]]
+        return Outcome(setting, Findings(tables, found["notes"], scored=scored))
+
+    content = files.read_versioned(path, FORMAT_VERSION)
+    try:
+        outcomes = [outcome(*pair) for pair in content["outcomes"]]
+        provenance = Provenance(*content["provenance"])
+        return Report(content["title"], content["command"], outcomes, provenance)
+    except (KeyError, TypeError, AttributeError) as error:
+        raise UserError(f"{path} is damaged: {error!r}") from error
+
+
+def _table(results: list, published: dict | None, **fields: Any) -> Table:
+    theirs = None
+    if published:
+        theirs = Published(**(published | {"results": [Result(*r) for r in published["results"]]}))
+    fields |= {key: tuple(fields[key]) for key in ("percent", "plotted")}
+    return Table(results=[Result(*r) for r in results], published=theirs, **fields)
+
+
+def _fingerprints(value: Any) -> Iterator[tuple[str, str]]:
+    if isinstance(value, dict):
+        name = value.get("path") or value.get("pretrained") or value.get("name")
+        if name and (fingerprint := value.get("fingerprint")):
+            yield from ((str(name), digest) for digest in _digests(fingerprint))
+        value = list(value.values())
+    if isinstance(value, list):
+        for item in value:
+            yield from _fingerprints(item)
+
+
+def _digests(fingerprint: Any) -> list[str]:
+    """A plug-in's fingerprint holds a digest for each source file, beside its options."""
+    if isinstance(fingerprint, dict):
+        fingerprint = fingerprint.get("source", list(fingerprint.values()))
+    if isinstance(fingerprint, dict | list):
+        items = fingerprint.values() if isinstance(fingerprint, dict) else fingerprint
+        return [digest for item in items for digest in _digests(item)]
+    return [str(fingerprint)]

@@ -1,0 +1,156 @@
+"""Chooses the solutions that are worth a look, in one pass and in bounded memory."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from prm_jax.aggregates import aggregate
+from prm_jax.records import Solution, label_class
+
+SHOWN = 12  # In each list.
+_PER_PROBLEM = 2
+
+Arms = Mapping[str, Callable[[], Iterable[Solution]]]
+Row = tuple[Solution, ...]  # One solution, as each arm scored it.
+
+
+class Pick(NamedTuple):
+    """`number` counts solutions from 1. `step` is the index of the step that got it listed."""
+
+    weight: float
+    number: int
+    row: Row
+    step: int | None
+
+
+@dataclasses.dataclass
+class Ranking:
+    """`judge` gives a solution's weight and the step to look at, or None to leave it out."""
+
+    title: str
+    what: str
+    judge: Callable[[Row], tuple[float, int | None] | None]
+    total: int = 0
+    picks: list[Pick] = dataclasses.field(default_factory=list)
+
+    def offer(self, number: int, row: Row) -> None:
+        verdict = self.judge(row)
+        if verdict is None or math.isnan(verdict[0]):
+            return
+        self.total += 1
+        if len(self.picks) == SHOWN and verdict[0] <= self.picks[-1].weight:
+            return
+        picks = [*self.picks, Pick(verdict[0], number, row, verdict[1])]
+        self.picks = []
+        for pick in sorted(picks, key=lambda pick: -pick.weight):
+            rivals = [p.row[0].steps for p in self.picks if p.row[0].problem == pick.row[0].problem]
+            if len(rivals) < _PER_PROBLEM and pick.row[0].steps not in rivals:
+                self.picks.append(pick)
+        del self.picks[SHOWN:]
+
+
+class Viewer(NamedTuple):
+    """The first arm's scores shade the steps and rank the mistakes."""
+
+    arms: list[str]
+    solutions: int
+    tabs: dict[str, list[Ranking]]
+
+
+def viewers(arms: Arms, threshold: float = 0.5) -> list[Viewer]:
+    """One viewer for arms that scored the same solutions, and otherwise one for each arm."""
+    if not arms:
+        return []
+    first = [name for name in ("process", "outcome") if name in arms]
+    ordered = {name: arms[name] for name in [*first, *arms]}
+    if together := _viewer(ordered, threshold):
+        return [together]
+    return [one for name in ordered for one in viewers({name: ordered[name]}, threshold)]
+
+
+def score_of(solution: Solution) -> float | None:
+    if solution.score is None and solution.step_scores:
+        return aggregate(solution.step_scores, "product")
+    return solution.score
+
+
+def _viewer(arms: Arms, threshold: float) -> Viewer | None:
+    names = list(arms)
+    pairs = [(1, 0), (0, 1)] if len(names) > 1 else []
+    tabs = {
+        "Confident mistakes": _mistakes(threshold),
+        "Disagreements": [_disagreement(names, high, low) for high, low in pairs],
+        "In file order": [
+            Ranking("From the top", "solutions", lambda row: (0, None) if row[0].steps else None)
+        ],
+    }
+    rankings, number = [*itertools.chain(*tabs.values())], 0
+    for number, row in enumerate(itertools.zip_longest(*(read() for read in arms.values())), 1):
+        if any(s is None or (s.problem, s.steps) != (row[0].problem, row[0].steps) for s in row):
+            return None
+        for ranking in rankings:
+            ranking.offer(number, row)
+    filled = {name: [ranking for ranking in tab if ranking.total] for name, tab in tabs.items()}
+    return Viewer(names, number, {name: tab for name, tab in filled.items() if tab})
+
+
+def _first_wrong(solution: Solution) -> int | None:
+    labels = enumerate(solution.labels or ())
+    return next((i for i, x in labels if x is not None and label_class(x) == "negative"), None)
+
+
+def _mistakes(threshold: float) -> list[Ranking]:
+    def convincing(row: Row) -> tuple[float, None] | None:
+        if row[0].correct is not False or not row[0].steps:
+            return None
+        return None if (score := score_of(row[0])) is None else (score, None)
+
+    def missed(row: Row) -> tuple[float, int] | None:
+        step, scores = _first_wrong(row[0]), row[0].step_scores
+        if step is None or not scores or (score := scores[step]) is None or score < threshold:
+            return None
+        return score, step
+
+    def alarm(row: Row) -> tuple[float, int] | None:
+        solution = row[0]
+        if solution.labels:  # After an error, it is unclear what a right step should score.
+            right = [
+                i for i, x in enumerate(solution.labels[: _first_wrong(solution)]) if x is not None
+            ]
+        else:
+            right = list(range(len(solution.steps))) if solution.correct else []
+        scores = solution.step_scores or [None] * len(solution.steps)
+        lowest, step = min(
+            ((s, i) for i in right if (s := scores[i]) is not None), default=(math.inf, 0)
+        )
+        return (-lowest, step) if lowest < threshold else None
+
+    return [
+        Ranking(
+            "Convincing wrong answers",
+            "solutions with a wrong answer, best score first",
+            convincing,
+        ),
+        Ranking(
+            "Missed errors",
+            f"solutions whose first wrong step scores {threshold:.3g} or more",
+            missed,
+        ),
+        Ranking(
+            "False alarms",
+            f"solutions in which a step scores below {threshold:.3g} although it is labelled right "
+            "or, without labels, leads to the right answer",
+            alarm,
+        ),
+    ]
+
+
+def _disagreement(names: Sequence[str], high: int, low: int) -> Ranking:
+    def gap(row: Row) -> tuple[float, None] | None:
+        above, below = score_of(row[high]), score_of(row[low])
+        return None if above is None or below is None or above <= below else (above - below, None)
+
+    what = f"solutions that {names[high]} scores above {names[low]}, widest gap first"
+    return Ranking(f"{names[high]} high, {names[low]} low", what, gap)
