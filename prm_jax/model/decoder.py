@@ -52,12 +52,19 @@ class _Part(nn.Module):
     def dense(self, name: str, width: int, bias: bool = False) -> Callable[[Array], Array]:
         """A projection, plus its LoRA adapter if the weights hold one."""
         layer = nn.Dense(width, use_bias=bias, dtype=self.runtime.dtype, name=name)
-        if not layer.has_variable("params", "lora_a"):
-            return layer
-        # Two thin products, since the gradient of a merged matrix would be of full size.
-        weights = layer.variables["params"]
-        a, b = (weights[x]["kernel"].astype(self.runtime.dtype) for x in ("lora_a", "lora_b"))
-        return lambda x: layer(x) + x @ a @ b
+
+        def project(x: Array) -> Array:
+            # With rows and length as two axes, XLA takes a slow way to the gradient on a CPU.
+            flat = x.reshape(-1, x.shape[-1])
+            y = layer(flat)
+            if layer.has_variable("params", "lora_a"):
+                # Two thin products, since the gradient of a merged matrix would be of full size.
+                weights = layer.variables["params"]
+                a, b = (weights[name]["kernel"].astype(y.dtype) for name in ("lora_a", "lora_b"))
+                y += flat @ a @ b
+            return y.reshape(*x.shape[:-1], width)
+
+        return project
 
     @nn.nowrap
     def rms_norm(self, name: str) -> nn.RMSNorm:
