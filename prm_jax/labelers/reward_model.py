@@ -1,0 +1,31 @@
+"""A trained reward model stands in for people, as in the small-scale runs of "Let's Verify"."""
+
+from collections.abc import Sequence
+
+from prm_jax.errors import UserError
+from prm_jax.labelers import Labeler, Labels, Resources
+from prm_jax.records import Label, Solution
+
+
+def build(threshold: float = 0.2, soft: bool = False) -> Labeler:
+    """Args:
+    threshold: A step is wrong if its chance of being wrong is above this. Labels stop there.
+    soft: Give every step's chance of being right instead.
+    """
+    if not 0 <= threshold <= 1:
+        raise UserError(f"threshold is a chance from 0 to 1, not {threshold}.")
+
+    def labels_of(scores: Sequence[float | None]) -> Labels:
+        labels: list[Label] = []
+        for score in scores:
+            if score is None:  # Past the length limit, so the solution cannot be called right.
+                return None
+            labels.append(score if soft else float(1 - score <= threshold))
+            if not soft and not labels[-1]:
+                break
+        return (*labels, *[None] * (len(scores) - len(labels)))
+
+    def label(solutions: Sequence[Solution], resources: Resources) -> list[Labels]:
+        return [labels_of(one.step_scores or ()) for one in resources.score(solutions)]
+
+    return Labeler(label, needs="reward_model")
