@@ -3,6 +3,7 @@
 from types import ModuleType
 
 from prm_jax.data.readers import (
+    ground_truth,
     gsm8k,
     gsm8k_solutions,
     hendrycks_math,
@@ -12,6 +13,8 @@ from prm_jax.data.readers import (
     prm800k,
     processbench,
     solutions,
+    task_pairs,
+    task_samples,
     trl,
 )
 from prm_jax.data.readers.row import Row
@@ -26,6 +29,9 @@ LAYOUTS: dict[str, ModuleType] = {
     "math_shepherd": math_shepherd,
     "gsm8k_solutions": gsm8k_solutions,
     "gsm8k": gsm8k,
+    "ground_truth": ground_truth,
+    "task_pairs": task_pairs,
+    "task_samples": task_samples,
     "math": hendrycks_math,
     "solutions": solutions,
 }

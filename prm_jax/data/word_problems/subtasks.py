@@ -1,0 +1,141 @@
+"""Cuts a worked answer into easier problems, each a run of calculations that feed its last."""
+
+import itertools
+import math
+import re
+from collections.abc import Sequence
+
+from prm_jax.data.word_problems.numbers import NUMBER, stated_values
+from prm_jax.data.word_problems.steps import ANNOTATION, Step, answer_line, last_calculation
+from prm_jax.records import Solution
+
+_THREE_PARTS_FROM = 6  # Calculations.
+_FEWEST_WORDS = 4  # Of a statement that says what its number is.
+_BLANK = "___"
+
+_ALGEBRA = re.compile(r"\b[Ll]et\b|\b\d*[A-Za-z]\s*=|=\s*\d*[a-z]\s*[-+*/]")
+_SENTENCE_END = re.compile(r"(?<!\bMr\.)(?<!\bMs\.)(?<!\bDr\.)(?<!\bMrs\.)(?<=[.?!])\s+(?=[A-Z])")
+_CONDITION_FIRST = re.compile(
+    r"(?:If|Assuming|Given)(?: that)? (.+?),? (?:then )?"
+    r"(?:how|what|calculate|find|determine)\b(.*)",
+    re.S,
+)
+_CONDITION_LAST = re.compile(r"(?:How|What|Calculate|Find)\b(.*?),? if (.+?)[?.]?", re.S)
+# An operand may have a unit of up to two words, as in `7 shirts * $7/shirt`.
+_TERM = rf"\(*\$?(?:{NUMBER.pattern})%?\)*(?: ?(?!x\b)[a-z]+){{0,2}}(?: ?/ ?[a-z]+(?: [a-z]+)?)?\)*"
+_EQUATION = re.compile(rf"{_TERM}(?:\s*[-–+*/xX×÷]\s*{_TERM})+\s*=\s*(?=\$?\s*<<)")
+_CONNECTIVE = re.compile(r"^(?:So|Thus|Therefore|Then|Next|Now|Hence|Finally|And),? +(\w)")
+_INSTRUCTION = re.compile(r"(?i)^\W*(?:\w+,? )?(?:find|add|subtract|multiply|divide|calculate)\b")
+_LEANS_ON_EARLIER_STEP = re.compile(r"(?i)^(?:this|that|it)\b|\b(?:that|this) (?:amount|number)\b")
+
+
+def decompose(
+    reference: Solution, questions: Sequence[str] = (), fewest_calculations: int = 2
+) -> list[Solution]:
+    """Two or three sub-tasks, which may overlap, or none. The last asks the problem's question.
+
+    Args:
+      questions: The Socratic sub-question of each step of the working, if they are known.
+    """
+    steps = tuple(map(Step.parse, reference.steps))
+    last = last_calculation(steps)
+    if last is None or any(_ALGEBRA.search(step.text) for step in steps):
+        return []
+    calculations = [index for index, step in enumerate(steps) if step.result is not None]
+    parts = 3 if len(calculations) >= _THREE_PARTS_FROM else 2
+    size = max(fewest_calculations, math.ceil(len(calculations) / parts))
+    if size >= len(calculations):
+        return []
+    needs = _needs(reference.problem, steps)
+    runs = {end: _run(steps, needs, end, size) for end in calculations}
+    runs = {end: run for end, run in runs.items() if len(run) >= fewest_calculations}
+    asked = {end: questions[end] if questions else _cloze(steps[end]) for end in runs if end < last}
+    ends = [end for end, question in asked.items() if question]
+    if last not in runs or not ends:
+        return []
+    chosen = max(
+        itertools.combinations(ends, min(parts - 1, len(ends))),
+        key=lambda some: len({index for end in (*some, last) for index in runs[end]}),
+    )
+    subtasks = []
+    for end in (*chosen, last):
+        given = sorted({j for index in runs[end] for j in needs[index]}.difference(runs[end]))
+        facts = [_fact(steps[j], questions[j] if questions else "") for j in given]
+        working = [steps[index].text for index in runs[end]]
+        problem = _pose(reference.problem, facts, asked.get(end, ""))
+        if problem == reference.problem:
+            return []  # Some working led nowhere that we can see, so this one is no easier.
+        result = steps[end].having("result")[0]
+        answer = steps[end].text[result.start : result.end]
+        extra = {**reference.extra, "difficulty": len(working)}
+        subtasks.append(Solution(problem, (*working, answer_line(answer)), answer, extra=extra))
+    return subtasks
+
+
+def _needs(problem: str, steps: Sequence[Step]) -> list[set[int]]:
+    """The earlier steps that each may build on. One too many only adds a true fact or step."""
+    stated = stated_values(problem)
+    needs: list[set[int]] = []
+    for index, step in enumerate(steps):
+        values = {mention.value for mention in step.having("operand")}
+        needs.append({j for j in range(index) if steps[j].result in values})
+        for value in values - stated - {earlier.result for earlier in steps[:index]}:
+            unchecked = (j for j in range(index) if steps[j].result is None)
+            mentioning = [j for j in unchecked if value in {m.value for m in steps[j].mentions}]
+            needs[-1].update(mentioning[:1])
+    return needs
+
+
+def _run(steps: Sequence[Step], needs: Sequence[set[int]], end: int, size: int) -> list[int]:
+    run = [end]
+    for index in reversed(range(end)):
+        if len(run) < size and steps[index].result is not None:
+            run += [index] if any(index in needs[later] for later in run) else []
+    return run[::-1]
+
+
+def _statement(step: Step) -> str:
+    """The step without its working, if it then says what its number is. It keeps its annotation."""
+    text, count = _EQUATION.subn("", step.text)
+    text = _CONNECTIVE.sub(lambda match: match[1].upper(), text)
+    bare = ANNOTATION.sub("", text)
+    if count != 1 or re.search(r"[+*=]|\d ?[-x] ?\d", bare) or _INSTRUCTION.search(bare):
+        return ""
+    if len(re.findall(r"[A-Za-z]+", bare)) < _FEWEST_WORDS or _LEANS_ON_EARLIER_STEP.search(bare):
+        return ""
+    return text.rstrip(" .,") + "."
+
+
+def _cloze(step: Step) -> str:
+    statement = re.sub(rf"{ANNOTATION.pattern}(?:{NUMBER.pattern})", _BLANK, _statement(step))
+    is_given_away = step.result in stated_values(statement)
+    return f'What number completes this? "{statement}"' if statement and not is_given_away else ""
+
+
+def _fact(step: Step, question: str) -> str:
+    if statement := _statement(step):
+        return ANNOTATION.sub("", statement)
+    if question and step.result is not None:
+        result = step.having("result")[-1]
+        return f'The answer to "{question}" is {step.text[result.start : result.end]}.'
+    return ANNOTATION.sub("", step.text).rstrip(" .,") + "."
+
+
+def _pose(problem: str, facts: Sequence[str], question: str) -> str:
+    """The problem with the facts added, and with `question`, if any, in place of its own."""
+    *story, own = _SENTENCE_END.split(problem.strip())
+    if not question:
+        if not facts:
+            return problem
+        # Facts may rest on a condition in the question, and so come after it.
+        return f"{problem.strip()} You may use this: {' '.join(facts)}"
+    condition, rest = "", own
+    if match := _CONDITION_FIRST.fullmatch(own):
+        condition, rest = match[1], match[2]
+    elif match := _CONDITION_LAST.fullmatch(own):
+        condition, rest = match[2], match[1]
+    if stated_values(rest) or not (story or condition):
+        story += [own, "Leave that question aside."]  # It holds numbers that may be needed.
+    elif condition:
+        story.append(f"Suppose {condition}.")
+    return " ".join((*story, *facts, question))

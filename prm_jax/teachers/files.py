@@ -1,0 +1,100 @@
+"""A teacher whose solutions are already written, in any layout that we read."""
+
+import dataclasses
+import functools
+import logging
+from collections.abc import Sequence
+
+from prm_jax.data import readers, splits
+from prm_jax.data.readers.context import Context
+from prm_jax.data.readers.task_samples import REFERENCE, RESTYLED
+from prm_jax.data.rendering import unescape
+from prm_jax.errors import UserError, unknown_name
+from prm_jax.records import Solution
+from prm_jax.teachers import Resources, Teacher
+
+_log = logging.getLogger(__name__)
+
+
+def build(
+    path: str = "", model: str = "", format: str = "", split: str = "", columns: str = ""
+) -> Teacher:
+    """Args:
+    path: A file or a glob. Problems are matched whatever their spacing and case.
+    model: Whose solutions count, by their key `generator`: names, or their beginnings up to an
+      underscore, joined by commas. `6b` is `6b_finetuning,6b_verification`. Empty is everyone.
+    format, split, columns: How to read the file, as `ReadOptions` describes.
+    """
+    options = readers.ReadOptions(format=format, split=unescape(split), columns=columns)
+
+    @functools.cache
+    def written() -> dict[str, list[Solution]]:
+        if not path:
+            raise UserError("This teacher needs a data file: set --config.teacher.path=FILE.")
+        solutions = _written_by(readers.read(path, options).solutions, model, path)
+        if blank := sum(not _has_text(one) for one in solutions):
+            _log.warning(f"{path}: {blank:,} solutions are blank, and are left out.")
+        groups: dict[str, list[Solution]] = {}
+        for one in filter(_has_text, solutions):
+            groups.setdefault(splits.problem_key(one.problem), []).append(one)
+        return groups
+
+    def solutions_to(reference: Solution) -> list[Solution]:
+        return written().get(splits.problem_key(reference.problem), [])
+
+    def solve(references: Sequence[Solution], resources: Resources) -> list[list[Solution]]:
+        groups = [[_adopted(one, ref) for one in solutions_to(ref)] for ref in references]
+        if missing := sum(not group for group in groups):
+            _log.warning(f"{path} has no solution to {missing:,} of {len(groups):,} problems.")
+        return groups
+
+    def restyle(references: Sequence[Solution], resources: Resources) -> list[Solution | None]:
+        return [restyled(reference) for reference in references]
+
+    def restyled(reference: Solution) -> Solution | None:
+        """Only the authors' samples come with one. Elsewhere the reference serves as it is."""
+        texts = [one.extra[RESTYLED] for one in solutions_to(reference) if RESTYLED in one.extra]
+        if not texts:
+            return reference
+        steps = Context(options, readers.Tally()).cut(str(next(filter(None, texts), "")))
+        if not steps:
+            return None
+        return Solution(
+            reference.problem, steps, reference.gold_answer, correct=True, extra=reference.extra
+        )
+
+    return Teacher(solve, restyle)
+
+
+def _has_text(solution: Solution) -> bool:
+    return any(step.strip() for step in solution.steps)
+
+
+def _written_by(solutions: list[Solution], model: str, path: str) -> list[Solution]:
+    if not model:
+        return solutions
+    writers = {str(one.extra["generator"]) for one in solutions if "generator" in one.extra}
+    if not writers:
+        raise UserError(f"{path} does not say who wrote its solutions: leave `model` empty.")
+    chosen: set[str] = set()
+    for name in map(str.strip, model.split(",")):
+        matching = {writer for writer in writers if f"{writer}_".startswith(f"{name}_")}
+        if not matching:
+            raise unknown_name("model", name, writers)
+        chosen |= matching
+    return [one for one in solutions if str(one.extra.get("generator")) in chosen]
+
+
+def _adopted(solution: Solution, reference: Solution) -> Solution:
+    """The solution under the reference's wording of the problem, its answer and its difficulty."""
+    own = {key: value for key, value in solution.extra.items() if key not in (REFERENCE, RESTYLED)}
+    return dataclasses.replace(
+        solution,
+        problem=reference.problem,
+        gold_answer=reference.gold_answer or solution.gold_answer,
+        extra={**reference.extra, **own, **_difficulty(reference)},
+    )
+
+
+def _difficulty(reference: Solution) -> dict[str, int]:
+    return {key: value for key, value in reference.extra.items() if key == "difficulty"}
