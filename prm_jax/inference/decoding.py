@@ -20,7 +20,9 @@ class _Progress(NamedTuple):
     finished: Array
 
 
-@functools.partial(jax.jit, static_argnames=["decoder", "max_tokens", "temperature", "top_p"])
+@functools.partial(
+    jax.jit, static_argnames=["decoder", "max_tokens", "temperature", "top_p", "top_k", "stop"]
+)
 def decode(
     decoder: Decoder,
     params: Params,
@@ -31,6 +33,8 @@ def decode(
     max_tokens: int,
     temperature: float,
     top_p: float,
+    top_k: int = 0,
+    stop: tuple[int, ...] = (),
 ) -> Array:
     """Samples until every row has ended, or has `max_tokens` tokens.
 
@@ -38,6 +42,7 @@ def decode(
       prompts: [prompts, length], padded on the right.
       lengths: [prompts].
       keys: [prompts, samples]: a sample's own key makes it independent of its batch.
+      stop: A row also ends once it has written these tokens in a row.
 
     Returns:
       [prompts, samples, max_tokens], filled up with `end_id`.
@@ -47,11 +52,16 @@ def decode(
 
     def step(at: _Progress) -> _Progress:
         step_keys = jax.vmap(jax.random.fold_in, (0, None))(keys.reshape(-1), at.done)
-        ids = choose(heads.token_logits(params, at.hidden), step_keys, temperature, top_p)
+        ids = choose(heads.token_logits(params, at.hidden), step_keys, temperature, top_p, top_k)
         ids = jnp.where(at.finished, end_id, ids)
         hidden, cache = decoder.extend(params, ids, first_position + at.done, at.cache)
         output = at.output.at[:, at.done].set(ids)
-        return _Progress(at.done + 1, hidden, cache, output, ids == end_id)
+        finished = ids == end_id
+        if 0 < len(stop) <= max_tokens:
+            first = jnp.maximum(0, at.done + 1 - len(stop))
+            latest = jax.lax.dynamic_slice_in_dim(output, first, len(stop), axis=1)
+            finished |= (latest == jnp.array(stop)).all(-1)
+        return _Progress(at.done + 1, hidden, cache, output, finished)
 
     output = jnp.full((keys.size, max_tokens), end_id, jnp.int32)
     start = _Progress(jnp.int32(0), hidden, cache, output, jnp.zeros(keys.size, bool))
@@ -59,10 +69,15 @@ def decode(
     return end.output.reshape(*keys.shape, max_tokens)
 
 
-def choose(logits: Array, keys: Array, temperature: float, top_p: float) -> Array:
-    """One token a row of [rows, vocabulary]. Temperature 0 takes the likeliest."""
+def choose(logits: Array, keys: Array, temperature: float, top_p: float, top_k: int = 0) -> Array:
+    """One token a row of [rows, vocabulary]. Temperature 0 takes the likeliest.
+
+    `top_k`, unless it is 0, applies before `top_p`.
+    """
     if temperature == 0:
         return logits.argmax(-1)
+    if 0 < top_k < logits.shape[-1]:
+        logits = jnp.where(logits >= jax.lax.top_k(logits, top_k)[0][:, -1:], logits, -jnp.inf)
     chances = jax.nn.softmax(logits / temperature)
     if top_p < 1:
         falling = -jnp.sort(-chances)

@@ -27,6 +27,19 @@ def _no_scorer(solutions: Sequence[Solution]) -> list[Solution]:
     raise UserError("This needs a reward model: its record must say `needs`.")
 
 
+class _Once:
+    """An opener that remembers what it opened."""
+
+    def __init__(self, opener: Callable[[], Generator]) -> None:
+        self._opener = opener
+        self.opened: Generator | None = None
+
+    def __call__(self) -> Generator:
+        if self.opened is None:
+            self.opened = self._opener()
+        return self.opened
+
+
 @dataclasses.dataclass(frozen=True)
 class Resources:
     """What a job lends to a labeler or a teacher.
@@ -34,12 +47,27 @@ class Resources:
     Attributes:
       generator: Opens the language model or the server, once.
       score: Gives solutions the reward model's `step_scores`.
+      judge: Opens the language model that judges steps. By default that is the generator.
     """
 
     seed: int = 0
     task: Task | None = None
     generator: Callable[[], Generator] = _no_generator
     score: Scorer = _no_scorer
+    judge: Callable[[], Generator] = _no_generator
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.generator, _Once):
+            object.__setattr__(self, "generator", _Once(self.generator))
+        if not isinstance(self.judge, _Once):
+            judge = self.generator if self.judge is _no_generator else _Once(self.judge)
+            object.__setattr__(self, "judge", judge)
+
+    def generated_tokens(self) -> int:
+        """The tokens of all answers so far, the generator's and the judge's. It opens neither."""
+        opened = [one.opened for one in (self.generator, self.judge) if isinstance(one, _Once)]
+        distinct = {id(one): one for one in opened if one is not None}
+        return sum(one.generated_tokens for one in distinct.values())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,4 +78,4 @@ class Labeler:
     """
 
     label: Callable[[Sequence[Solution], Resources], Sequence[Labels]]
-    needs: Literal["", "generator", "reward_model"] = ""
+    needs: Literal["", "generator", "judge", "generator_and_judge", "reward_model"] = ""

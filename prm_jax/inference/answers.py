@@ -1,0 +1,80 @@
+"""A language model's answers, and the file that keeps them so that none is paid for twice."""
+
+import contextlib
+import sqlite3
+import threading
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from prm_jax.errors import UserError
+
+FORMAT_VERSION = 1
+
+_TABLE = """CREATE TABLE IF NOT EXISTS answers (
+    key BLOB, number INTEGER, text BLOB, tokens INTEGER, finished INTEGER, PRIMARY KEY (key, number)
+)"""
+_LOCK_SECONDS = 60
+
+
+class Answer(NamedTuple):
+    """Attributes:
+    tokens: How many were generated, with any end token. None if a server did not say.
+    finished: False if it was cut off at the token limit.
+    """
+
+    text: str
+    tokens: int | None
+    finished: bool
+
+
+class AnswerCache:
+    """Numbered answers under the hash of their request. Any thread may add to it.
+
+    It is an SQLite file, so a process that is killed leaves each addition whole or absent.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._lock = path, threading.Lock()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with self._open() as database:
+            if (version := database.execute("PRAGMA user_version").fetchone()[0]) > FORMAT_VERSION:
+                raise UserError(
+                    f"{path} has format version {version}, and this release reads up to "
+                    f"{FORMAT_VERSION}. Upgrade prm-jax."
+                )
+            database.execute(_TABLE)
+            database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+
+    def read(self, keys: Iterable[bytes], count: int) -> dict[bytes, dict[int, Answer]]:
+        """For each key, those of its first `count` answers that are there."""
+        query = "SELECT number, text, tokens, finished FROM answers WHERE key = ? AND number < ?"
+        with self._open() as database:
+            database.execute("BEGIN")  # One lock for all the queries.
+            return {
+                key: {
+                    number: Answer(text.decode(errors="surrogatepass"), tokens, bool(finished))
+                    for number, text, tokens, finished in database.execute(query, (key, count))
+                }
+                for key in keys
+            }
+
+    def add(self, answers: Iterable[tuple[bytes, int, Answer]]) -> None:
+        rows = [
+            (key, number, text.encode(errors="surrogatepass"), tokens, finished)
+            for key, number, (text, tokens, finished) in answers
+        ]
+        with self._open() as database:
+            database.executemany("INSERT OR IGNORE INTO answers VALUES (?, ?, ?, ?, ?)", rows)
+
+    @contextlib.contextmanager
+    def _open(self) -> Iterator[sqlite3.Connection]:
+        try:
+            with (
+                self._lock,
+                contextlib.closing(sqlite3.connect(self._path, _LOCK_SECONDS)) as database,
+                database,
+            ):
+                yield database
+        except sqlite3.Error as error:
+            raise UserError(f"Cannot use the cache of answers {self._path}: {error}.") from error

@@ -1,0 +1,127 @@
+"""What a local model and a server have in common as a `Generator`: all but the generating."""
+
+import abc
+import collections
+import functools
+import hashlib
+import json
+import logging
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from prm_jax.errors import UserError
+from prm_jax.inference import wording
+from prm_jax.inference.answers import Answer, AnswerCache
+from prm_jax.records import Solution
+
+_log = logging.getLogger(__name__)
+# Keys of `extra` that describe one solution, and so do not pass to those that begin like it.
+_NOT_INHERITED = ("unfinished", "undecided", "truncated", "true_labels")
+
+
+class Wanted(NamedTuple):
+    """Attributes:
+    key: The hash of all that decides the answers. It names them in the cache and seeds them.
+    numbers: Which of the request's answers are missing.
+    """
+
+    request: Any
+    key: bytes
+    numbers: list[int]
+
+
+class CachedGenerator(abc.ABC):
+    """An answer depends on its own request, the seed and its number, and not on its neighbours.
+
+    So a run can stop anywhere, and more samples or more problems pay only for what is new.
+    """
+
+    def __init__(self, cache: AnswerCache) -> None:
+        self._cache = cache
+        self.generated_tokens = 0
+
+    def solve(self, starts: Sequence[Solution], samples: int, seed: int) -> list[list[Solution]]:
+        if samples < 1:
+            raise UserError(f"The samples a problem must be 1 or more, not {samples}.")
+        is_last = functools.cache(wording.states_answer)
+        is_open = [not (one.steps and is_last(one.steps[-1])) for one in starts]
+        requests = [self._to_solve(one) for one, ask in zip(starts, is_open, strict=True) if ask]
+        answers = iter(self._answers(requests, samples, seed))
+        nothing = [Answer("", 0, True)] * samples
+        return [
+            self._continued(start, next(answers) if ask else nothing)
+            for start, ask in zip(starts, is_open, strict=True)
+        ]
+
+    def reply(self, prompts: Sequence[str], seed: int, greedy: bool = False) -> list[str]:
+        requests = [self._to_reply(prompt) for prompt in prompts]
+        answers = self._answers(requests, 1, None if greedy else seed)
+        return [answer.text.strip() for (answer,) in answers]
+
+    @property
+    @abc.abstractmethod
+    def _identity(self) -> Any:
+        """The model and those of its settings that change answers, as plain values."""
+
+    @abc.abstractmethod
+    def _to_solve(self, start: Solution) -> Any:
+        """A request, as plain values."""
+
+    @abc.abstractmethod
+    def _to_reply(self, prompt: str) -> Any: ...
+
+    @abc.abstractmethod
+    def _steps(self, text: str) -> tuple[str, ...]: ...
+
+    @abc.abstractmethod
+    def _generate(self, wanted: Sequence[Wanted], greedy: bool) -> None:
+        """Adds the answers to the cache as they come."""
+
+    def _answers(self, requests: list[Any], count: int, seed: int | None) -> list[list[Answer]]:
+        """`count` for each request. Without a seed they are greedy."""
+        keys = self._keys(requests, seed)
+        by_key = dict(zip(keys, requests, strict=True))
+        known = self._cache.read(by_key, count)
+        wanted = [
+            Wanted(request, key, [number for number in range(count) if number not in known[key]])
+            for key, request in by_key.items()
+            if len(known[key]) < count
+        ]
+        if reused := sum(map(len, known.values())):
+            _log.info(f"{reused:,} of {len(known) * count:,} answers are in the cache already.")
+        if wanted:
+            self._generate(wanted, greedy=seed is None)
+            known |= self._cache.read((one.key for one in wanted), count)
+        self._count([answer for answers in known.values() for answer in answers.values()])
+        return [[known[key][number] for number in range(count)] for key in keys]
+
+    def _keys(self, requests: list[Any], seed: int | None) -> list[bytes]:
+        seen: collections.Counter[str] = collections.Counter()
+        keys = []
+        shared = json.dumps([self._identity, seed], sort_keys=True) if requests else ""
+        for request in requests:
+            text = json.dumps(request, sort_keys=True)
+            # A request that is repeated gets fresh samples each time.
+            seen[text] += seed is not None
+            keys.append(hashlib.sha256(f"{shared} {seen[text]} {text}".encode()).digest()[:16])
+        return keys
+
+    def _count(self, answers: list[Answer]) -> None:
+        self.generated_tokens += sum(answer.tokens or 0 for answer in answers)
+        if uncounted := sum(answer.tokens is None for answer in answers):
+            _log.warning(f"The server gave no token count for {uncounted:,} answers: they count 0.")
+        if cut := sum(not answer.finished for answer in answers):
+            _log.info(f"{cut:,} of {len(answers):,} answers reached max_tokens unfinished.")
+
+    def _continued(self, start: Solution, answers: list[Answer]) -> list[Solution]:
+        extra = {key: value for key, value in start.extra.items() if key not in _NOT_INHERITED}
+        return [
+            Solution(
+                start.problem,
+                (*start.steps, *self._steps(answer.text)),
+                start.gold_answer,
+                extra=extra if answer.finished else extra | {"unfinished": True},
+                origin=start.origin,
+            )
+            for answer in answers
+        ]

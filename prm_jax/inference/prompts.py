@@ -1,0 +1,100 @@
+"""Prompts as token ids: under the model's own template, after examples, or as a chat."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+
+from prm_jax.data.rendering import Renderer
+from prm_jax.data.tokenizer import Framed, WholeTextEncoder
+from prm_jax.errors import UserError
+from prm_jax.inference import wording
+from prm_jax.records import Solution
+
+_PLACEHOLDER = "<the message>"
+
+
+class Prompts(Protocol):
+    """Attributes:
+    stop: Tokens that end a sample, as the end token does.
+    """
+
+    stop: tuple[int, ...]
+
+    def to_solve(self, start: Solution) -> np.ndarray: ...
+
+    def to_reply(self, message: str) -> np.ndarray: ...
+
+    def steps(self, text: str) -> tuple[str, ...]: ...
+
+
+class PlainPrompts:
+    """The ids that training gives a problem and its steps, after any worked examples."""
+
+    def __init__(self, renderer: Renderer, examples: Sequence[Solution] = ()) -> None:
+        self._renderer = renderer
+        self.stop = tuple(renderer.template_ids(wording.NEXT_PROBLEM)) if examples else ()
+        self._shots = [self._under_heading(one) for one in examples]
+
+    def to_solve(self, start: Solution) -> np.ndarray:
+        if self._shots:
+            opening = np.array(self._renderer.start_ids, np.int32)
+            return np.concatenate([opening, *self._shots, self._under_heading(start)])
+        return self._renderer.render(start).ids
+
+    def to_reply(self, message: str) -> np.ndarray:
+        return self._renderer.prompt(message)
+
+    def steps(self, text: str) -> tuple[str, ...]:
+        return tuple(step for step in text.split(self._renderer.template.delimiter) if step.strip())
+
+    def _under_heading(self, solution: Solution) -> np.ndarray:
+        heading = np.array([*self.stop, *self._renderer.template_ids("\n")], np.int32)
+        ids = self._renderer.render(solution).ids[len(self._renderer.start_ids) :]
+        return np.concatenate([heading, ids])
+
+
+class ChatPrompts:
+    """The tokenizer's chat template. Given steps are the beginning of the model's own turn."""
+
+    stop: tuple[int, ...] = ()
+
+    def __init__(self, renderer: Renderer, examples: Sequence[Solution] = ()) -> None:
+        if not renderer.tokenizer.chat_template:
+            raise UserError("This model's tokenizer has no chat template: use the plain prompt.")
+        self._examples, self._delimiter = examples, renderer.template.delimiter
+        self._encode = WholeTextEncoder(renderer.tokenizer)
+        turn = [{"role": "user", "content": _PLACEHOLDER}]
+        text = renderer.tokenizer.apply_chat_template(
+            turn, tokenize=False, add_generation_prompt=True
+        )
+        # The message goes in afterwards, so that a special token's spelling in it stays text.
+        self._before, _, self._after = str(text).partition(_PLACEHOLDER)
+
+    def to_solve(self, start: Solution) -> np.ndarray:
+        message = wording.instruction(start.problem, self._examples, self._delimiter)
+        return self._ids(message, wording.written(start.steps, self._delimiter))
+
+    def to_reply(self, message: str) -> np.ndarray:
+        return self._ids(message, "")
+
+    def steps(self, text: str) -> tuple[str, ...]:
+        return wording.split_steps(text, self._delimiter)
+
+    def _ids(self, message: str, begun: str) -> np.ndarray:
+        turns = [Framed(self._before, message, self._after), Framed("", begun, "")]
+        asked, answered = self._encode(turns)
+        return np.array(asked + answered, np.int32)
+
+
+def is_chat_model(renderer: Renderer) -> bool:
+    """Whether it has a chat template whose turns close with its end token.
+
+    Some base models carry their chat sibling's template, and differ in the end token.
+    """
+    tokenizer = renderer.tokenizer
+    if not tokenizer.chat_template or not tokenizer.eos_token:
+        return False
+    turns = [{"role": role, "content": _PLACEHOLDER} for role in ("user", "assistant")]
+    text = str(tokenizer.apply_chat_template(turns, tokenize=False))
+    return tokenizer.eos_token in text.rpartition(_PLACEHOLDER)[2]

@@ -1,0 +1,73 @@
+"""Which server to ask, and how. Jobs store these settings, so they can hold no secret."""
+
+import dataclasses
+import math
+import re
+import urllib.parse
+
+from prm_jax.errors import UserError, unknown_name
+
+ENDPOINTS = {"chat": "chat/completions", "completions": "completions"}
+
+
+@dataclasses.dataclass(frozen=True)
+class ServerSettings:
+    """Attributes:
+    url: Of an OpenAI-compatible API, such as `http://127.0.0.1:8080/v1`. Empty is no server.
+    model: The server's name for it. If empty, the one model that the server lists.
+    endpoint: `chat`, or `completions` for a model that only continues text.
+    delimiter: The text between steps.
+    prefill: In a chat, given steps begin the model's own turn, as vLLM and llama.cpp allow.
+      Otherwise the model is shown them and asked to go on.
+    key_variable: The name of the environment variable that holds the key, if one is needed.
+    concurrency: The most requests that are open at once.
+    timeout: Seconds to wait for an answer.
+    retries: Further tries after a fault that may pass.
+    backoff: Seconds before the first of them, at most. Each further one waits twice as long.
+    """
+
+    url: str = ""
+    model: str = ""
+    endpoint: str = "chat"
+    delimiter: str = "\n\n"
+    prefill: bool = True
+    key_variable: str = dataclasses.field(default="PRM_JAX_API_KEY", compare=False)
+    concurrency: int = dataclasses.field(default=8, compare=False)
+    timeout: float = dataclasses.field(default=600.0, compare=False)
+    retries: int = dataclasses.field(default=6, compare=False)
+    backoff: float = dataclasses.field(default=1.0, compare=False)
+
+    def __post_init__(self) -> None:
+        # These two messages repeat nothing that was typed, since that may be the key.
+        if not re.fullmatch(r"[A-Z_][A-Z0-9_]*", self.key_variable):
+            raise UserError("key_variable is the NAME of an environment variable, in capitals.")
+        if re.search(r"[@?#]", self.url):
+            raise UserError(
+                "A server's URL may hold no credentials and no query, because it is stored and "
+                f"shown. Put the key in ${self.key_variable}."
+            )
+        if self.url and not _is_http(self.url):
+            raise UserError("A server's URL must look like http://HOST:PORT/v1, or with https.")
+        if self.endpoint not in ENDPOINTS:
+            raise unknown_name("endpoint", self.endpoint, ENDPOINTS)
+        if not self.delimiter:
+            raise UserError("A server's delimiter cannot be empty.")
+        if self.concurrency < 1 or not 0 < self.timeout < math.inf:
+            raise UserError("A server's concurrency and timeout must be positive.")
+        if self.retries < 0 or not 0 <= self.backoff < math.inf:
+            raise UserError("A server's retries and backoff must be 0 or more.")
+
+    @property
+    def base_url(self) -> str:
+        """With `/v1` if the URL has no path."""
+        url = self.url.rstrip("/")
+        return url if urllib.parse.urlsplit(url).path else f"{url}/v1"
+
+
+def _is_http(url: str) -> bool:
+    try:
+        parts = urllib.parse.urlsplit(url)
+        is_whole = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        return False
+    return bool(is_whole) and url.isprintable() and " " not in url
