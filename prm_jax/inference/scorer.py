@@ -1,7 +1,6 @@
 """Scores every step of every solution, with each shared prefix computed once."""
 
 import dataclasses
-import functools
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -14,9 +13,9 @@ from prm_jax.aggregates import aggregate
 from prm_jax.data.packing import Packing, Tokens, pack
 from prm_jax.data.rendering import Rendered
 from prm_jax.errors import UserError
-from prm_jax.model import heads
-from prm_jax.model.decoder import Decoder, Params
 from prm_jax.model.folder import Model
+from prm_jax.model.heads import Readout
+from prm_jax.model.outputs import reward_outputs
 from prm_jax.model.runtime import ROW_AXES
 from prm_jax.records import Solution
 
@@ -126,13 +125,15 @@ def _by_row_length(rendered: Sequence[Rendered], settings: ScoreSettings) -> dic
 def _run(
     model: Model, packing: Packing, settings: ScoreSettings
 ) -> Iterator[tuple[int, np.ndarray]]:
-    runtime = model.decoder.runtime
+    runtime, readout = model.decoder.runtime, model.readout
+    assert readout is not None
+    places = [_places(one, readout) for one in packing.rendered]
     size = max(1, settings.tokens_at_once() // packing.length) * runtime.row_shards
     size = min(size, runtime.round_rows(len(packing.rows)))
-    most_steps = max(
-        sum(len(packing.rendered[index].step_ends) for index, _ in row) for row in packing.rows
-    )
-    most_reads = min(_power_of_two(most_steps), packing.length)
+    most_places = max(sum(len(places[index]) for index, _ in row) for row in packing.rows)
+    most_reads = min(_power_of_two(most_places), packing.length)
+    # The aggregate plays no part here, and must not cost a compilation.
+    static = Readout(readout.classes, readout.classes, head=readout.head, scale=readout.scale)
 
     def start(first: int) -> tuple[Array, list[tuple[int, int, np.ndarray]]]:
         rows = [*packing.rows[first : first + size], *[()] * size][:size]
@@ -141,29 +142,33 @@ def _run(
         for at, row in enumerate(rows):
             tokens, paths = packing.lay_out(row)
             laid_out.append(tokens)
-            ends = {
-                index: path[list(packing.rendered[index].step_ends)]
-                for (index, _), path in zip(row, paths, strict=True)
-            }
-            distinct = np.unique(np.concatenate([[], *ends.values()]))
+            read = {i: path[places[i]] for (i, _), path in zip(row, paths, strict=True)}
+            distinct = np.unique(np.concatenate([[], *read.values()]))
             reads[at, : len(distinct)] = distinct
-            wanted += [(index, at, np.searchsorted(distinct, own)) for index, own in ends.items()]
+            wanted += [(index, at, np.searchsorted(distinct, own)) for index, own in read.items()]
         batch = (Tokens(*map(np.stack, zip(*laid_out, strict=True))), reads)
         batch = jax.device_put(batch, runtime.sharding(ROW_AXES))
-        return _logits(model.decoder, model.params, *batch), wanted
+        return _outputs(model.decoder, static, model.params, *batch), wanted
 
     running = start(0)
     for following in range(size, len(packing.rows) + size, size):
         on_device, wanted = running
         if following < len(packing.rows):
             running = start(following)  # Laid out while the devices work on this batch.
-        logits = np.asarray(on_device)
-        yield from ((index, logits[row, reads]) for index, row, reads in wanted)
+        outputs = np.asarray(on_device)
+        for index, row, reads in wanted:
+            ends = np.searchsorted(places[index], packing.rendered[index].step_ends)
+            yield index, np.add.reduceat(outputs[row, reads], [0, *(ends[:-1] + 1)])
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _logits(decoder: Decoder, params: Params, tokens: Tokens, reads: Array) -> Array:
-    return heads.reward_logits(params, decoder.hidden(params, tokens), reads)
+def _places(rendered: Rendered, readout: Readout) -> np.ndarray:
+    """The positions that are read. A step's output is the sum over those that lie in it."""
+    if readout.rewards_tokens:
+        return np.arange(len(rendered.prompt), rendered.step_ends[-1] + 1)
+    return np.array(rendered.step_ends)
+
+
+_outputs = jax.jit(reward_outputs, static_argnums=(0, 1))
 
 
 def _power_of_two(at_least: int) -> int:

@@ -93,9 +93,16 @@ def check_destination(folder: Path) -> None:
 def model_card(model: Model, name: str) -> str:
     """Refuses a model that the card's code would score otherwise than we do."""
     readout, renderer, template = model.readout, model.renderer, model.renderer.template
+    if model.has_reference:
+        raise UserError(
+            "An implicit reward model compares two language models, so it cannot be exported as a "
+            "token classifier. `prm-jax score` reads its folder as it is."
+        )
     if readout is None or readout.head != "linear":
         found = "no reward" if readout is None else f"an {readout.head}"
         raise UserError(f"A token classifier has a linear head, and this model has {found} head.")
+    if readout.scale != 1:
+        raise UserError(f"A token classifier cannot scale its outputs by {readout.scale}.")
     plain = Template(
         template.after_problem,
         template.delimiter,

@@ -1,7 +1,8 @@
 """Models from and to folders.
 
 A folder of ours is a Hugging Face checkpoint, plus `prm_jax.json` for the template and the readout.
-Under LoRA it holds the adapters and the head, and refers to its base.
+Under LoRA it holds the adapters and the head, and refers to its base. An implicit reward model's
+reference is that base, or without LoRA a second set of tensors in the checkpoint.
 """
 
 import dataclasses
@@ -16,7 +17,7 @@ from prm_jax import files
 from prm_jax.data.rendering import Renderer, Template
 from prm_jax.data.tokenizer import load_tokenizer
 from prm_jax.errors import UserError
-from prm_jax.model import architecture, heads, hub, public, weights
+from prm_jax.model import architecture, heads, hub, log_ratio, public, weights
 from prm_jax.model.base import Source, open_base, refer_to_base
 from prm_jax.model.checkpoint import Checkpoint
 from prm_jax.model.decoder import Decoder
@@ -107,7 +108,9 @@ def _load(
     renderer = Renderer(tokenizer, template or stored.template, shape.vocabulary)
     decoder = Decoder(shape, runtime, stored.lora)
     backbone, head = decoder.weight_shapes(), {}
-    if stored.readout is not None:
+    if stored.readout is not None and stored.readout.rewards_tokens:
+        head = {} if stored.lora.rank else log_ratio.as_reference(backbone)
+    elif stored.readout is not None:
         backbone.pop("lm_head/kernel", None)
         head = heads.reward_head_shapes(shape.width, stored.readout)
     dtype = runtime.dtype if compact else "float32"
@@ -196,12 +199,13 @@ def _read(folder: Path) -> _Description:
 
 def _config(model: Model) -> dict[str, Any]:
     config = architecture.to_config(model.decoder.architecture)
-    kind = "ForCausalLM" if model.readout is None else "ForTokenClassification"
+    classes = model.readout.classes if model.readout and not model.has_reference else ()
+    kind = "ForTokenClassification" if classes else "ForCausalLM"
     config["architectures"] = [architecture.FAMILIES[config["model_type"]] + kind]
     config["dtype"] = str(model.params["embed_tokens/embedding"].dtype)
     for key in ("bos_token_id", "eos_token_id"):
         config[key] = getattr(model.renderer.tokenizer, key)
-    if model.readout is not None:
-        config["id2label"] = dict(enumerate(model.readout.classes))
+    if classes:
+        config["id2label"] = dict(enumerate(classes))
         config["label2id"] = {label: index for index, label in config["id2label"].items()}
     return config

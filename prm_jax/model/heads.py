@@ -1,6 +1,7 @@
 """What turns hidden states into predictions: the reward head and the language-model head."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 
 import jax
@@ -10,10 +11,13 @@ import scipy.special
 from jax import Array
 
 from prm_jax.aggregates import AGGREGATES
-from prm_jax.errors import unknown_name
+from prm_jax.errors import UserError, unknown_name
 from prm_jax.model.decoder import Params
 
 Shapes = dict[str, tuple[int, ...]]
+
+# The most logits over the vocabulary that a row holds at a time, which bounds memory.
+LOGITS_AT_ONCE = 1 << 25
 
 
 def _dense(name: str, inputs: int, outputs: int) -> Shapes:
@@ -26,6 +30,7 @@ HEADS: dict[str, Callable[[int, int], Shapes]] = {
     "mlp": lambda width, classes: (
         _dense("score_0", width, width) | _dense("score_2", width, classes)
     ),
+    "log_ratio": lambda width, classes: {},  # It reads the language-model head: see `log_ratio`.
 }
 
 
@@ -38,12 +43,14 @@ class Readout:
       right: The classes whose probabilities add up to the chance that a step is right.
       aggregate: How step scores become the solution's score.
       head: The kind of head that gives the outputs, one of `HEADS`.
+      scale: Multiplies the outputs.
     """
 
     classes: tuple[str, ...] = ("negative", "positive")
     right: tuple[str, ...] = ("positive",)
     aggregate: str = "product"
     head: str = "linear"
+    scale: float = 1.0
 
     def __post_init__(self) -> None:
         if self.aggregate not in AGGREGATES:
@@ -52,6 +59,15 @@ class Readout:
             raise unknown_name("head", self.head, HEADS)
         for name in set(self.right) - set(self.classes):
             raise unknown_name("class", name, self.classes)
+        if not 0 < self.scale < math.inf:
+            raise UserError(f"The scale of a head's outputs must be above 0, not {self.scale}.")
+        if self.rewards_tokens and len(self.classes) != 1:
+            raise UserError(f"A {self.head} head has one output, not {len(self.classes)}.")
+
+    @property
+    def rewards_tokens(self) -> bool:
+        """Whether each token earns a reward against a reference, and a step the sum of them."""
+        return self.head == "log_ratio"
 
     def step_scores(self, logits: np.ndarray) -> np.ndarray:
         """[..., classes] to [...], in float64: in float32, confident steps would tie at 1."""
@@ -100,3 +116,21 @@ def token_logits(params: Params, hidden: Array) -> Array:
     tied = "lm_head/kernel" not in params
     kernel = params["embed_tokens/embedding"].T if tied else params["lm_head/kernel"]
     return jnp.matmul(hidden, kernel.astype(hidden.dtype), preferred_element_type=jnp.float32)
+
+
+def map_chunks(function: Callable[..., Array], arrays: tuple[Array, ...], most: float) -> Array:
+    """`function` on about `most` tokens a row at a time, with its results stacked by chunk.
+
+    Each array is [rows, length, ...], and is padded with zeros. The backward pass computes a chunk
+    again, so only one chunk's logits exist at a time.
+    """
+    rows, length = arrays[0].shape[:2]
+    chunks = math.ceil(length / most)
+    if chunks == 1:
+        return function(*arrays)[None]
+
+    def in_chunks(x: Array) -> Array:
+        x = jnp.pad(x, [(0, 0), (0, -length % chunks)] + [(0, 0)] * (x.ndim - 2))
+        return x.reshape(rows, chunks, -1, *x.shape[2:]).swapaxes(0, 1)
+
+    return jax.lax.map(jax.checkpoint(lambda part: function(*part)), tuple(map(in_chunks, arrays)))

@@ -7,7 +7,7 @@ import numpy as np
 
 from prm_jax.data.rendering import Renderer
 from prm_jax.errors import UserError
-from prm_jax.model import heads
+from prm_jax.model import heads, log_ratio
 from prm_jax.model.base import Source
 from prm_jax.model.decoder import Decoder, Params
 from prm_jax.model.heads import Readout
@@ -33,19 +33,29 @@ class Model:
 
     @property
     def trainable(self) -> list[str]:
-        """The paths of the weights that train: all, or under LoRA the adapters and reward head."""
+        """The paths of the weights that train.
+
+        That is all but a reference's, or under LoRA the adapters and the reward head.
+        """
         if not self.decoder.lora.rank:
-            return list(self.params)
+            return [path for path in self.params if not log_ratio.is_reference(path)]
         return [path for path in self.params if is_adapter(path) or heads.is_reward_head(path)]
+
+    @property
+    def has_reference(self) -> bool:
+        return self.readout is not None and self.readout.rewards_tokens
 
     def with_reward_head(self, readout: Readout) -> "Model":
         """This backbone under a reward head. A head for the same classes is kept, to train on."""
-        if self.readout is not None and self.readout.classes == readout.classes:
+        same_kind = self.has_reference == readout.rewards_tokens
+        if self.readout is not None and self.readout.classes == readout.classes and same_kind:
             kept = dataclasses.replace(readout, head=self.readout.head)
             return dataclasses.replace(self, readout=kept)
+        if readout.rewards_tokens:
+            return self._as_its_own_reference(readout)
         backbone = {
             path: value
-            for path, value in self.params.items()
+            for path, value in self._without_reference().items()
             if path != "lm_head/kernel" and not heads.is_reward_head(path)
         }
         head = heads.new_reward_head(self.decoder.architecture.width, readout)
@@ -69,6 +79,15 @@ class Model:
         if settings == self.decoder.lora:
             return self
         plain = self.merged()
+        if plain.has_reference:
+            own, reference = plain._without_reference(), log_ratio.reference_of(plain.params)
+            if not all(jnp.array_equal(own[path], value) for path, value in reference.items()):
+                raise UserError(
+                    "New adapters need a base that equals the reference, and this implicit reward "
+                    "model has moved away from its own. Keep its LoRA settings, train all weights, "
+                    "or start from the language model."
+                )
+            plain = dataclasses.replace(plain, params=own)
         shapes = {path: value.shape for path, value in plain.params.items()}
         adapters = self.decoder.runtime.place(settings.new_adapters(shapes, seed))
         decoder = dataclasses.replace(self.decoder, lora=settings)
@@ -79,6 +98,8 @@ class Model:
         if not self.decoder.lora.rank:
             return self
         params = self.decoder.runtime.place(self.decoder.lora.merge(self.params))
+        if self.has_reference:
+            params |= log_ratio.as_reference(self.params)
         decoder = dataclasses.replace(self.decoder, lora=LoraSettings())
         return dataclasses.replace(self, decoder=decoder, params=params, source=None)
 
@@ -93,3 +114,15 @@ class Model:
                     "embeddings are frozen. Choose a delimiter of ordinary text, or train all "
                     "weights."
                 )
+
+    def _as_its_own_reference(self, readout: Readout) -> "Model":
+        if self.readout is not None:
+            raise UserError(
+                "An implicit reward model must start from a language model, not a reward model."
+            )
+        plain = self.merged()
+        params = plain.params | log_ratio.as_reference(plain.params)
+        return dataclasses.replace(plain, params=params, readout=readout)
+
+    def _without_reference(self) -> Params:
+        return {path: x for path, x in self.params.items() if not log_ratio.is_reference(path)}

@@ -13,6 +13,7 @@ import optax
 from jax import Array
 
 from prm_jax import plugins
+from prm_jax.errors import UserError, unknown_name
 from prm_jax.model.heads import Readout
 from prm_jax.records import Solution
 
@@ -35,7 +36,7 @@ class Predictions(NamedTuple):
     logits: Array  # [solutions, places, classes]
     target: Array  # [solutions, places, ...]
     weight: Array  # [solutions, places]
-    ends_step: Array  # [solutions, places]; True at the places that scoring reads.
+    ends_step: Array  # [solutions, places]; True at each step's last place.
 
 
 def cross_entropy(batch: Predictions) -> Array:
@@ -51,12 +52,27 @@ class Supervision:
     loss: A weighted sum. The train loop divides it by the weight of the whole batch.
     trains_at: `steps` trains each step's delimiter. `tokens` gives every token of a step that
       step's target and weight.
+    averages_over: `places` takes the weights as they are. `solutions` scales each solution's to a
+      sum of 1, so that `weight.sum(-1)` is 1 for a solution that counts and 0 for any other.
+    retarget: For targets that depend on the model: `(batch, progress)` to those that `loss` gets.
+      It sees the whole batch of an update, over all devices and micro-batches, and passes no
+      gradient. Progress runs from 0 to 1. Held-out loss is measured without it.
     """
 
     targets: Callable[[Solution], Targets]
     readout: Readout
     loss: Callable[[Predictions], Array] = cross_entropy
     trains_at: Literal["steps", "tokens"] = "steps"
+    averages_over: Literal["places", "solutions"] = "places"
+    retarget: Callable[[Predictions, Array], Array] | None = None
+
+    def __post_init__(self) -> None:
+        if self.trains_at not in ("steps", "tokens"):
+            raise unknown_name("trains_at", self.trains_at, ["steps", "tokens"])
+        if self.averages_over not in ("places", "solutions"):
+            raise unknown_name("averages_over", self.averages_over, ["places", "solutions"])
+        if self.readout.rewards_tokens and self.trains_at != "tokens":
+            raise UserError(f"A {self.readout.head} head rewards tokens: set trains_at='tokens'.")
 
 
 def load_supervision(name: str, **options: Any) -> Supervision:

@@ -1,11 +1,9 @@
 """The language-model objective, which fine-tunes a generator on solutions. Prompts are masked."""
 
 import dataclasses
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -35,27 +33,18 @@ class LanguageLoss:
     """
 
     decoder: Decoder
-    logits_at_once: int = 1 << 25
+    logits_at_once: int = heads.LOGITS_AT_ONCE
 
     def __call__(self, params: Params, batch: LanguageBatch) -> Array:
         hidden = heads.gather(self.decoder.hidden(params, batch.tokens), batch.parent)
 
-        def loss(part: tuple[Array, Array, Array]) -> Array:
-            hidden, ids, weight = part
+        def loss(hidden: Array, ids: Array, weight: Array) -> Array:
             logits = heads.token_logits(params, hidden)
             return (weight * optax.softmax_cross_entropy_with_integer_labels(logits, ids)).sum()
 
         whole = (hidden, jnp.asarray(batch.tokens.ids), jnp.asarray(batch.weight))
-        rows, length = batch.weight.shape
-        chunks = math.ceil(length * self.decoder.architecture.vocabulary / self.logits_at_once)
-        if chunks == 1:
-            return loss(whole)
-
-        def in_chunks(x: Array) -> Array:
-            x = jnp.pad(x, [(0, 0), (0, -length % chunks)] + [(0, 0)] * (x.ndim - 2))
-            return x.reshape(rows, chunks, -1, *x.shape[2:]).swapaxes(0, 1)
-
-        return jax.lax.map(jax.checkpoint(loss), jax.tree.map(in_chunks, whole)).sum()
+        most = self.logits_at_once / self.decoder.architecture.vocabulary
+        return heads.map_chunks(loss, whole, most).sum()
 
 
 def language_examples(

@@ -80,7 +80,7 @@ def train(
         for step in range(start + 1, steps + 1):
             batch = on_devices(examples, examples.batch_at(step - 1, settings.batch_size, seed))
             rate = settings.learning_rate_at(step - 1, steps)
-            state, metrics = updater.update(state, frozen, batch, rate)
+            state, metrics = updater.update(state, frozen, batch, rate, (step - 1) / steps)
             unread.append((step, metrics | {"learning_rate": rate}))
             overdue = time.monotonic() - saved_at >= 60 * settings.checkpoint_minutes
             saving = step in evaluate_at or overdue

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from prm_jax.data.packing import AnyArray, Row, Tokens
 from prm_jax.data.rendering import Rendered, Renderer
-from prm_jax.model import heads
 from prm_jax.model.decoder import Decoder, Params
+from prm_jax.model.outputs import reward_outputs
 from prm_jax.records import Solution, label_class
 from prm_jax.supervision import Predictions, Supervision, Targets
 from prm_jax.training.batches import Examples, NothingToLearnError, packing_counts, training_rows
@@ -36,11 +37,30 @@ class RewardLoss:
     supervision: Supervision
 
     def __call__(self, params: Params, batch: RewardBatch) -> Array:
-        hidden = self.decoder.hidden(params, batch.tokens)
-        shared = heads.reward_logits(params, hidden, batch.reads)
+        return self.supervision.loss(self.predictions(params, batch))
+
+    def predictions(self, params: Params, batch: RewardBatch) -> Predictions:
+        readout = self.supervision.readout
+        shared = reward_outputs(self.decoder, readout, params, batch.tokens, batch.reads)
         logits = jax.vmap(lambda row, read_of: row[read_of])(shared, batch.read_of)
         by_row = (logits, batch.target, batch.weight, batch.ends_step)
-        return self.supervision.loss(Predictions(*(x.reshape(-1, *x.shape[2:]) for x in by_row)))
+        return Predictions(*map(_merge_leading_axes, by_row))
+
+    def retargeted(self, params: Params, batch: RewardBatch, progress: Array) -> RewardBatch:
+        """An update's micro-batches, with the targets that the supervision sets over them all."""
+        if self.supervision.retarget is None:
+            return batch
+        if len(batch.weight) == 1:  # Without a loop, XLA can share this pass with the loss's.
+            whole = self.predictions(params, jax.tree.map(lambda x: x[0], batch))
+        else:
+            parts = jax.lax.map(lambda part: self.predictions(params, part), batch)
+            whole = Predictions(*map(_merge_leading_axes, parts))
+        target = self.supervision.retarget(whole, progress)
+        return batch._replace(target=jnp.reshape(target, batch.target.shape))
+
+
+def _merge_leading_axes(x: AnyArray) -> AnyArray:
+    return x.reshape(-1, *x.shape[2:])
 
 
 def reward_examples(
@@ -89,6 +109,8 @@ def reward_examples(
             part = np.s_[slot, : len(at)]
             token_at[part], present[part], ends_step[part] = path[at], True, is_end
             target[part], weight[part] = targets[index].value[step], targets[index].weight[step]
+        if supervision.averages_over == "solutions":
+            weight /= np.where(weight.any(-1), weight.sum(-1), 1)[:, None]
         distinct = np.unique(token_at[present])
         reads = np.zeros(min(most_reads, packing.length), np.int32)
         reads[: len(distinct)] = distinct

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +17,13 @@ from prm_jax.training.batches import Batch
 
 # A weighted sum over a batch. It must be hashable: equal losses share one compilation.
 Loss = Callable[[Params, Batch], Array]
+
+
+@runtime_checkable
+class Retargeting(Protocol):
+    """A loss that looks at all of an update's micro-batches first, and may change their targets."""
+
+    def retargeted(self, params: Params, batch: Batch, progress: Array) -> Batch: ...
 
 
 class State(NamedTuple):
@@ -55,8 +62,16 @@ class Updater:
 
     @functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
     def update(
-        self, state: State, frozen: Params, batch: Batch, learning_rate: float
+        self,
+        state: State,
+        frozen: Params,
+        batch: Batch,
+        learning_rate: float,
+        progress: float = 1.0,
     ) -> tuple[State, dict[str, Array]]:
+        """`progress` is the share of all updates that came before this one."""
+        if isinstance(self.loss, Retargeting):
+            batch = self.loss.retargeted(state.params | frozen, batch, jnp.asarray(progress))
         # One divisor for all micro-batches and devices: a mean of their means would be wrong.
         total_weight = batch.weight.sum()
         divisor = jnp.where(total_weight > 0, total_weight, 1)
