@@ -6,51 +6,41 @@ prm-jax evaluate --data=SCORED[,SCORED...] [--n=1,2,4] [--aggregate=product] [--
 import itertools
 import json
 import os
+from collections.abc import Callable
 from typing import Any
 
 from absl import flags
 
 from prm_jax.aggregates import AGGREGATES
 from prm_jax.cli.data_flags import define_data_flags, read_options
-from prm_jax.data import readers
+from prm_jax.data import containers, readers
 from prm_jax.errors import UserError, unknown_name
-from prm_jax.evaluation import best_threshold, formatting
-from prm_jax.evaluation.summary import Summary, difference, summarise
+from prm_jax.evaluation import best_threshold, formatting, processbench
+from prm_jax.evaluation.comparison import difference, joined_processbench
+from prm_jax.evaluation.summary import summarise_source
+from prm_jax.evaluation.tables import Summary
+
+_HELP = {
+    "data": "A file or a glob. Several, between commas, are also compared in pairs.",
+    "n": "The numbers of samples to choose among. By default, powers of two up to a whole pool.",
+    "aggregate": f"Replace each `score` by this of its step scores: {', '.join(AGGREGATES)}.",
+    "threshold": "The first step that scores below this is the predicted error.",
+    "threshold_from": "A scored, labelled file on which to choose the threshold with the best F1. "
+    "Of ProcessBench, only the GSM8K subset is used.",
+    "json": "Print JSON in place of tables.",
+}
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:
-    flags.DEFINE_string(
-        "data",
-        None,
-        "A file or a glob. Several, between commas, are also compared in pairs.",
-        flag_values=flag_values,
-        required=True,
-    )
-    flags.DEFINE_list(
-        "n",
-        None,
-        "The numbers of samples to choose among. By default, powers of two up to a whole pool.",
-        flag_values=flag_values,
-    )
-    flags.DEFINE_string(
-        "aggregate",
-        None,
-        f"Replace each `score` by this of its step scores: {', '.join(AGGREGATES)}.",
-        flag_values=flag_values,
-    )
-    flags.DEFINE_float(
-        "threshold",
-        0.5,
-        "The first step that scores below this is the predicted error.",
-        flag_values=flag_values,
-    )
-    flags.DEFINE_string(
-        "threshold_from",
-        None,
-        "A scored, labelled file on which to choose the threshold with the best F1.",
-        flag_values=flag_values,
-    )
-    flags.DEFINE_bool("json", False, "Print JSON in place of tables.", flag_values=flag_values)
+    def define(definer: Callable[..., object], name: str, default: object = None) -> None:
+        definer(name, default, _HELP[name], flag_values=flag_values, required=name == "data")
+
+    define(flags.DEFINE_string, "data")
+    define(flags.DEFINE_list, "n")
+    define(flags.DEFINE_string, "aggregate")
+    define(flags.DEFINE_float, "threshold", 0.5)
+    define(flags.DEFINE_string, "threshold_from")
+    define(flags.DEFINE_bool, "json", False)
     define_data_flags(flag_values)
 
 
@@ -60,28 +50,31 @@ def main(flag_values: flags.FlagValues) -> None:
         raise unknown_name("aggregate", flag_values.aggregate, AGGREGATES)
     threshold, threshold_source = _threshold(flag_values, list(sources.values()))
     summaries = {
-        name: summarise(
-            readers.read(source, options).solutions, ns, flag_values.aggregate, threshold
-        )
+        name: summarise_source(source, options, ns, flag_values.aggregate, threshold)
         for name, source in sources.items()
-    }
-    differences = {
-        f"{a} - {b}": difference(summaries[a], summaries[b], threshold)
-        for a, b in itertools.combinations(summaries, 2)
     }
     for name, summary in summaries.items():
         if not summary.figures:
             raise UserError(f"{name} allows no figure. {' '.join(summary.notes)}")
+    # Files that are the subsets of one benchmark are added up, and not compared.
+    whole = joined_processbench(list(summaries.values()), threshold)
+    joined = {"all files": whole} if whole else {}
+    differences = {
+        f"{a} - {b}": difference(summaries[a], summaries[b], threshold)
+        for a, b in itertools.combinations(() if whole else summaries, 2)
+    }
 
     def as_json(group: dict[str, Summary]) -> dict[str, Any]:
         return {k: formatting.as_json(v, threshold, threshold_source) for k, v in group.items()}
 
     if not flag_values.json:
-        for name, summary in (summaries | differences).items():
+        for name, summary in (summaries | joined | differences).items():
             print(formatting.as_text(name, summary, threshold, threshold_source), end="\n\n")
         print("Percentages, with 95% intervals over problems. Differences are paired.")
-    elif differences:
+    elif len(summaries) > 1:
         report = {"files": as_json(summaries), "differences": as_json(differences)}
+        if whole:
+            report["joined"] = formatting.as_json(whole, threshold, threshold_source)
         print(json.dumps(report, indent=2))
     else:
         print(json.dumps(*as_json(summaries).values(), indent=2))
@@ -116,8 +109,13 @@ def _threshold(flag_values: flags.FlagValues, sources: list[str]) -> tuple[float
         return flag_values.threshold, "given by --threshold" if given else "the default, not tuned"
     if given:
         raise UserError("Pass --threshold or --threshold_from, not both.")
-    threshold = best_threshold(readers.read(other, read_options(flag_values)).solutions)
-    source = f"tuned for F1 on {other}"
-    if readers.fingerprint(other) in map(readers.fingerprint, sources):
+    solutions, source = readers.read(other, read_options(flag_values)).solutions, other
+    if tuning := processbench.subsets(solutions).get(processbench.TUNING_SUBSET):
+        solutions, source = tuning, f"the GSM8K subset in {other}"
+    if _fingerprints([other]) & _fingerprints(sources):
         source += ", whose own figures are therefore optimistic"
-    return threshold, source
+    return best_threshold(solutions), f"tuned for F1 on {source}"
+
+
+def _fingerprints(sources: list[str]) -> set[str]:
+    return {readers.fingerprint(part) for s in sources for part in containers.parts_of(s)}

@@ -7,6 +7,7 @@ from prm_jax.evaluation.efficiency import DataEfficiency, data_efficiency
 from prm_jax.evaluation.first_error import best_threshold, first_error_metrics
 from prm_jax.evaluation.intervals import Estimate, accuracy_estimate, mean_estimate
 from prm_jax.evaluation.length import LengthBias, LengthBin, length_bias
+from prm_jax.evaluation.processbench import processbench_scores
 from prm_jax.evaluation.selection import best_of_n, pass_at_n, right_by_wrong_steps
 from prm_jax.evaluation.steps import (
     calibration_error,
@@ -34,6 +35,7 @@ __all__ = [
     "pass_at_n",
     "pass_rate_quintiles",
     "position_length_baseline",
+    "processbench_scores",
     "reliability",
     "right_by_wrong_steps",
     "step_auroc",

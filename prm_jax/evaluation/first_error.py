@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +18,7 @@ _NAMES = ("f1", "accuracy_flawed", "accuracy_clean")
 class _Case(NamedTuple):
     """The prediction is right for any threshold with `above < threshold <= up_to`."""
 
-    problem: str
+    solution: Solution
     flawed: bool
     above: float
     up_to: float
@@ -41,16 +41,38 @@ def first_error_metrics(
     unscored step comes first. Give one run, or one a seed. With `minus`, the figures are paired
     differences.
     """
-    seeds = len(as_runs(solutions))
-    both_sides = paired_runs(as_runs(solutions), None if minus is None else as_runs(minus))
-    runs = [_cases(run) for run in both_sides]
-    index = problem_index(both_sides, [{case.problem for case in run} for run in runs])
-    counts = np.zeros((len(runs), 2, 2, len(index)))  # [run, flawed, hit, problem]
-    for number, run in enumerate(runs):
-        for case in run:
-            hit = case.above < threshold <= case.up_to
-            counts[number, int(case.flawed), int(hit), index[case.problem]] += 1
-    has_clean, has_flawed = counts.sum(axis=(2, 3)).min(axis=0) > 0
+    others = None if minus is None else as_runs(minus)
+    return first_error_by_group(as_runs(solutions), threshold, others, lambda _: "", {"": [""]})[""]
+
+
+def first_error_by_group(
+    runs: Runs,
+    threshold: float,
+    minus: Runs | None,
+    part_of: Callable[[Solution], str | None],
+    groups: Mapping[str, Sequence[str]],
+) -> dict[str, dict[str, Estimate]]:
+    """For each group, the plain mean of `first_error_metrics` on each of its parts."""
+    both_sides = paired_runs(runs, minus)
+    cases = [_cases(run) for run in both_sides]
+    index = problem_index(both_sides, [{case.solution.problem for case in run} for run in cases])
+    shape = (len(cases), 2, 2, len(index))  # [run, flawed, hit, problem]
+    counts = {part: np.zeros(shape) for parts in groups.values() for part in parts}
+    for number, run in enumerate(cases):
+        for solution, flawed, above, up_to in run:
+            if (part := part_of(solution)) in counts:
+                hit = above < threshold <= up_to
+                counts[part][number, int(flawed), int(hit), index[solution.problem]] += 1
+    return {
+        name: _estimates(np.stack([counts[part] for part in parts], axis=1), len(runs))
+        for name, parts in groups.items()
+    }
+
+
+def _estimates(counts: np.ndarray, seeds: int) -> dict[str, Estimate]:
+    """From `[run, part, flawed, hit, problem]`. Runs after the first `seeds` are subtracted."""
+    counts, is_difference = counts[..., counts.any(axis=(0, 1, 2, 3))], len(counts) > seeds
+    has_clean, has_flawed = counts.sum(axis=(3, 4)).min(axis=(0, 1)) > 0
 
     def estimate(name: str) -> Estimate:
         generator = np.random.default_rng(1)
@@ -60,11 +82,14 @@ def first_error_metrics(
             if weights.shape[1] > 1:
                 # Jeffreys' half hit and half miss, without which 0 of 3 would be certain.
                 totals += generator.gamma(0.5, size=totals.shape[1:])
-            clean, flawed = _ratio(totals[:, :, 1], totals.sum(axis=2)).swapaxes(0, 1)
-            values = dict(zip(_NAMES, (_f1(flawed, clean), flawed, clean), strict=True))[name]
-            return values if minus is None else values[:seeds] - values[seeds:]
+            clean, flawed = np.moveaxis(_ratio(totals[:, :, :, 1], totals.sum(axis=3)), 2, 0)
+            by_part = dict(zip(_NAMES, (_f1(flawed, clean), flawed, clean), strict=True))[name]
+            values = by_part.mean(axis=1)
+            return values[:seeds] - values[seeds:] if is_difference else values
 
-        return bootstrap_estimate(statistic, len(index), (0.0 if minus is None else -1.0, 1.0))
+        return bootstrap_estimate(
+            statistic, counts.shape[-1], (-1.0 if is_difference else 0.0, 1.0)
+        )
 
     allowed = (has_flawed and has_clean, has_flawed, has_clean)
     return {name: estimate(name) for name in itertools.compress(_NAMES, allowed)}
@@ -100,7 +125,7 @@ def _cases(solutions: Sequence[Solution]) -> list[_Case]:
             above, up_to = -math.inf, min(scores)
         else:
             above, up_to = scores[-1], min(scores[:-1], default=math.inf)
-        cases.append(_Case(solution.problem, error is not None, above, up_to))
+        cases.append(_Case(solution, error is not None, above, up_to))
     if not cases:
         raise UserError("No solution is labelled up to its first error or to its end.")
     return cases

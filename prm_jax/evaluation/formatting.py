@@ -1,46 +1,117 @@
 """A summary as JSON, or as tables for a terminal."""
 
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from prm_jax.evaluation.intervals import Estimate
-from prm_jax.evaluation.summary import SELECTIONS, Summary
+from prm_jax.evaluation.rankers import ORM, SCORING_RULES
+from prm_jax.evaluation.tables import Summary
 
 _FORMAT_VERSION = 1
-_TITLES = {
+_METHODS = {
     "best_of_n": "best-of-N",
+    ORM: "best-of-N, ORM",
+    "lead_over_orm": "lead over ORM",
     "majority": "majority vote",
     "weighted": "weighted vote",
     "pass_at_n": "pass@N",
+}
+_TITLES = {
+    **_METHODS,
+    **{rule: rule.replace("_", " ", 1).replace("_", ", ") for rule in SCORING_RULES},
     "f1": "first error, F1",
     "accuracy_flawed": "accuracy on flawed solutions",
     "accuracy_clean": "accuracy on clean solutions",
     "auroc": "step AUROC",
     "calibration_error": "step calibration error",
 }
+_FIRST_ERROR = {"f1": "F1", "accuracy_flawed": "flawed", "accuracy_clean": "clean"}
+
+_Rows = list[list[str]]
 
 
 def as_json(summary: Summary, threshold: float, threshold_source: str) -> dict[str, Any]:
-    report: dict[str, Any] = {"format_version": _FORMAT_VERSION, "counts": summary.counts}
-    for table, figures in summary.figures.items():
-        report[table] = {key: estimate._asdict() for key, estimate in figures.items()}
-    if "first_error" in report:
+    report = {"format_version": _FORMAT_VERSION, "counts": summary.counts}
+    report |= _plain(summary.figures)
+    if _uses_threshold(summary):
         report |= {"threshold": threshold, "threshold_source": threshold_source}
     return report | {"notes": summary.notes}
 
 
 def as_text(name: str, summary: Summary, threshold: float, threshold_source: str) -> str:
-    figures = summary.figures
     counts = ", ".join(f"{n:,} {what.replace('_', ' ')}" for what, n in summary.counts.items())
-    blocks = [f"{name}: {counts}"]
-    if methods := [method for method in SELECTIONS if method in figures]:
-        rows = [[n, *(_cell(figures[m][n]) for m in methods)] for n in figures[methods[0]]]
-        blocks.append(_table([["N", *(_TITLES[method] for method in methods)], *rows]))
-    if by_step := figures.get("first_error", {}) | figures.get("steps", {}):
-        blocks.append(_table([[_TITLES[key], _cell(value)] for key, value in by_step.items()]))
+    blocks = [f"{name}: {counts}", *_choices(summary.figures), *_steps(summary.figures)]
     notes = list(summary.notes)
-    if "first_error" in figures:
+    if _uses_threshold(summary):
         notes.insert(0, f"Threshold {threshold:.4g}: {threshold_source}.")
     return "\n\n".join(filter(None, [*blocks, "\n".join(notes)]))
+
+
+def _uses_threshold(summary: Summary) -> bool:
+    return "first_error" in summary.figures or "processbench" in summary.figures
+
+
+def _plain(value: Any) -> Any:
+    """Named tuples as objects. JSON has no infinity, so an unbounded end is null."""
+    if hasattr(value, "_asdict"):
+        value = value._asdict()
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    return None if value in (float("inf"), -float("inf")) else value
+
+
+def _choices(figures: Mapping[str, Any]) -> Iterator[str]:
+    if methods := [method for method in _METHODS if method in figures]:
+        yield _curves({_TITLES[method]: figures[method] for method in methods})
+    if rules := figures.get("scoring_rules"):
+        yield "Best-of-N by scoring rule\n" + _curves({_TITLES[k]: v for k, v in rules.items()})
+    if quintiles := figures.get("quintiles"):
+        # The JSON has every method. Without scores, the vote is the one that chooses.
+        for method in [m for m in ("best_of_n", ORM) if m in methods] or methods[:1]:
+            curves = {
+                f"{i + 1}: {100 * quintile['pass_rate']:.1f}% pass": quintile[method]
+                for i, quintile in enumerate(quintiles)
+            }
+            yield f"By quintile of pass rate, hardest first: {_TITLES[method]}\n{_curves(curves)}"
+    if bias := figures.get("length_bias"):
+        if bins := bias.get("bins"):
+            rows = [
+                [f"{b.shortest:,} to {b.longest:,}", f"{b.solutions:,}", *_score_and_share(b)]
+                for b in bins
+            ]
+            yield _table([["characters", "solutions", "mean score", "right"], *rows])
+        if bias["n"] > 1:
+            title = f"best-of-{bias['n']}'s excess length over solutions with its verdict"
+            yield _table([[title, _cell(bias["excess_length"])]])
+
+
+def _steps(figures: Mapping[str, Any]) -> Iterator[str]:
+    if subsets := figures.get("processbench"):
+        rows = [
+            [name, *(_cell(found[key]) if key in found else "" for key in _FIRST_ERROR)]
+            for name, found in subsets.items()
+        ]
+        yield _table([["ProcessBench", *_FIRST_ERROR.values()], *rows])
+    if by_step := figures.get("first_error", {}) | figures.get("steps", {}):
+        yield _table([[_TITLES[key], _cell(value)] for key, value in by_step.items()])
+    if bins := figures.get("reliability"):
+        rows = [
+            [f"{100 * b.low:.0f} to {100 * b.high:.0f}", f"{b.steps:,}", *_score_and_share(b)]
+            for b in bins
+        ]
+        yield _table([["step score", "steps", "mean score", "right"], *rows])
+
+
+def _score_and_share(bin_: Any) -> list[str]:
+    return [f"{100 * bin_.mean_score:z.1f}", _cell(bin_.share_right)]
+
+
+def _curves(curves: Mapping[str, Mapping[str, Estimate]]) -> str:
+    ns = next(iter(curves.values()))
+    rows = [[n, *(_cell(curve[n]) for curve in curves.values())] for n in ns]
+    return _table([["N", *curves], *rows])
 
 
 def _cell(estimate: Estimate) -> str:
@@ -48,7 +119,7 @@ def _cell(estimate: Estimate) -> str:
     return f"{value:z.1f} [{low:z.1f}, {high:z.1f}]"
 
 
-def _table(rows: list[list[str]]) -> str:
+def _table(rows: _Rows) -> str:
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     return "\n".join(
         "   ".join([label.ljust(first), *map(str.rjust, cells, widths)]) for label, *cells in rows

@@ -44,6 +44,11 @@ def mean_estimate(
     return _widened(value, margin, margin, _seed_margin(table), bounds)
 
 
+def difference_estimate(values: ArrayLike) -> Estimate:
+    """`mean_estimate` for the paired differences of two accuracies."""
+    return mean_estimate(values, (-1.0, 1.0))
+
+
 def accuracy_estimate(values: ArrayLike) -> Estimate:
     """`mean_estimate` for values in [0, 1], where ten right out of ten still leaves a doubt.
 

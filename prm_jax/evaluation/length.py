@@ -47,7 +47,8 @@ def length_bias(
     runs = as_runs(solutions)
     if n is None:
         n = min((len(pool) for run in runs for pool in by_problem(run).values()), default=1)
-    return length_bias_of_pools([make_pools(run, [n], None) for run in runs], n, bins)
+    pools = [[pool for pool, _ in make_pools(run, [n], None)] for run in runs]
+    return length_bias_of_pools(pools, n, bins)
 
 
 def length_bias_of_pools(runs: Sequence[Sequence[Pool]], n: int, bins: int = _BINS) -> LengthBias:
@@ -55,7 +56,7 @@ def length_bias_of_pools(runs: Sequence[Sequence[Pool]], n: int, bins: int = _BI
         raise UserError(f"Length bias needs 1 or more bins; got {bins}.")
     if len({tuple(pool.problem for pool in run) for run in runs}) > 1:
         raise UserError("The runs hold different problems, so they cannot be paired.")
-    if not any(pool.lengths().any() for run in runs for pool in run):
+    if not any(pool.lengths.any() for run in runs for pool in run):
         raise UserError("No solution that can be chosen has any text.")
     excess = [[excess_length(pool, n) for pool in run] for run in runs]
     return LengthBias(mean_estimate(excess, (-1.0, math.inf)), n, _bins(runs, bins))
@@ -63,7 +64,7 @@ def length_bias_of_pools(runs: Sequence[Sequence[Pool]], n: int, bins: int = _BI
 
 def excess_length(pool: Pool, n: int) -> float:
     """Right solutions are often shorter, so each is held against those with its own verdict."""
-    lengths, verdict = pool.lengths(), pool.correct().astype(int)
+    lengths, verdict = pool.lengths, pool.correct.astype(int)
     usual = np.bincount(verdict, lengths)[verdict] / np.bincount(verdict)[verdict]
     excess = (lengths - usual) / np.where(usual > 0, usual, 1)
     return float(expected_of_best(pool, excess, [n])[0])
@@ -71,10 +72,10 @@ def excess_length(pool: Pool, n: int) -> float:
 
 def _bins(runs: Sequence[Sequence[Pool]], bins: int) -> list[LengthBin]:
     pools, shape = [pool for run in runs for pool in run], (len(runs), len(runs[0]))
-    lengths = np.concatenate([pool.lengths() for pool in pools])
-    correct = np.concatenate([pool.correct() for pool in pools])
-    scores = np.concatenate([pool.scores() for pool in pools])
-    cell = np.repeat(np.arange(len(pools)), [len(pool.lengths()) for pool in pools])
+    lengths = np.concatenate([pool.lengths for pool in pools])
+    correct = np.concatenate([pool.correct for pool in pools])
+    scores = np.concatenate([pool.scores for pool in pools])
+    cell = np.repeat(np.arange(len(pools)), [len(pool.lengths) for pool in pools])
     tops = np.unique(np.quantile(lengths, np.arange(1, bins + 1) / bins, method="inverted_cdf"))
     found = []
     for above, top in itertools.pairwise([-1, *tops]):

@@ -1,36 +1,41 @@
 """Each problem's candidates, checked once for every way of choosing among them."""
 
+import dataclasses
+import functools
 import math
 import textwrap
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from prm_jax.errors import UserError
+from prm_jax.evaluation.ballots import ballot_groups
 from prm_jax.records import Solution, by_problem
 
+NO_SCORE = "no score; run `score` first"
 
-class Pool(NamedTuple):
-    """The samples that can be chosen. `slots` also counts answerless and missing ones."""
+
+@dataclasses.dataclass(frozen=True)
+class Pool:
+    """The samples that can be chosen, without their text.
+
+    Attributes:
+      slots: Also counts answerless and missing samples.
+      scores: NaN where a sample has none.
+      lengths: In characters.
+    """
 
     problem: str
-    candidates: list[Solution]
     slots: int
+    correct: np.ndarray
+    scores: np.ndarray
+    lengths: np.ndarray
+    answers: Sequence[str | None]
 
-    def correct(self) -> np.ndarray:
-        return np.array([candidate.correct for candidate in self.candidates], dtype=np.float64)
-
-    def lengths(self) -> np.ndarray:
-        return np.array([sum(map(len, c.steps)) for c in self.candidates], dtype=np.int64)
-
-    def scores(self) -> np.ndarray:
-        for candidate in self.candidates:
-            if candidate.score is None:
-                raise candidate.error("no score; run `score` first")
-            if math.isnan(candidate.score):
-                raise candidate.error("the score is not a number")
-        return np.array([candidate.score for candidate in self.candidates], dtype=np.float64)
+    @functools.cached_property
+    def groups(self) -> np.ndarray:
+        """For each sample, a number that it shares with those that it votes with."""
+        return ballot_groups([answer or "" for answer in self.answers], self.slots)
 
 
 def records_answers(solutions: Sequence[Solution]) -> bool:
@@ -43,26 +48,49 @@ def records_answers(solutions: Sequence[Solution]) -> bool:
     )
 
 
-def make_pools(solutions: Sequence[Solution], ns: Sequence[int], slots: int | None) -> list[Pool]:
-    """One pool a problem, in sorted order of text."""
+def make_pools(
+    solutions: Sequence[Solution], ns: Sequence[int], slots: int | None, scored: bool = True
+) -> Iterator[tuple[Pool, list[Solution]]]:
+    """One pool a problem, in sorted order of text, with the solutions that it was made of."""
     if not solutions:
         raise UserError("There are no solutions to choose among.")
-    if not len(ns) or min(ns) < 1:
-        raise UserError(f"Each N must be 1 or more; got {list(ns)}.")
     for solution in solutions:
         if solution.correct is None:
             raise solution.error("not graded; run `grade` first")
     keep_all = not records_answers(solutions)
-    pools = []
     for problem, samples in sorted(by_problem(solutions).items()):
-        size = len(samples) if slots is None else slots
-        if len(samples) > size:
-            raise samples[0].error(f"{_name(problem)} has {len(samples)} samples in {size} slots")
-        if max(ns) > size:
-            raise samples[0].error(f"N = {max(ns)}, but {_name(problem)} has only {size} samples")
+        size = checked_slots(samples[0], len(samples), slots, ns)
         candidates = [s for s in samples if keep_all or s.final_answer is not None]
-        pools.append(Pool(problem, candidates, size))
-    return pools
+        for candidate in candidates if scored else ():
+            if candidate.score is None:
+                raise candidate.error(NO_SCORE)
+            if math.isnan(candidate.score):
+                raise candidate.error("the score is not a number")
+        pool = Pool(
+            problem,
+            size,
+            correct=np.array([s.correct for s in candidates], dtype=np.float64),
+            scores=np.array([s.score for s in candidates], dtype=np.float64),
+            lengths=np.array([length_of(s) for s in candidates], dtype=np.int64),
+            answers=[s.final_answer for s in candidates],
+        )
+        yield pool, candidates
+
+
+def length_of(solution: Solution) -> int:
+    return sum(map(len, solution.steps))
+
+
+def checked_slots(first: Solution, count: int, slots: int | None, ns: Sequence[int]) -> int:
+    """The slots of a problem with `count` samples, if they hold those and each N."""
+    if not len(ns) or min(ns) < 1:
+        raise UserError(f"Each N must be 1 or more; got {list(ns)}.")
+    size = count if slots is None else slots
+    if count > size:
+        raise first.error(f"{_name(first.problem)} has {count} samples in {size} slots")
+    if max(ns) > size:
+        raise first.error(f"N = {max(ns)}, but {_name(first.problem)} has only {size} samples")
+    return size
 
 
 def _name(problem: str) -> str:

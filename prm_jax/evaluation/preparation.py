@@ -21,10 +21,10 @@ def with_verdicts(solutions: Sequence[Solution]) -> list[Solution]:
 
 def with_scores(solutions: Sequence[Solution], name: str) -> list[Solution]:
     """Each `score` replaced by an aggregate of the step scores."""
-    scored = []
-    for solution in solutions:
-        if solution.step_scores is None and (solution.steps or solution.score is not None):
-            raise solution.error(f"no step scores to take the {name} of")
-        score = aggregate(solution.step_scores or (), name)
-        scored.append(dataclasses.replace(solution, score=score))
-    return scored
+    return [dataclasses.replace(s, score=aggregate_of(s, name)) for s in solutions]
+
+
+def aggregate_of(solution: Solution, name: str) -> float:
+    if solution.step_scores is None and (solution.steps or solution.score is not None):
+        raise solution.error(f"no step scores to take the {name} of")
+    return aggregate(solution.step_scores or (), name)

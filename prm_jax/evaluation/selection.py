@@ -18,8 +18,7 @@ def best_of_n(
     solutions: Sequence[Solution], ns: Sequence[int], slots: int | None = None
 ) -> np.ndarray:
     """The chance that the best-scored of N samples is right. Ties are shared."""
-    rows = [expected_of_best(p, p.correct(), ns) for p in make_pools(solutions, ns, slots)]
-    return np.clip(rows, 0.0, 1.0)
+    return np.array([best_in_pool(pool, ns) for pool, _ in make_pools(solutions, ns, slots)])
 
 
 def right_by_wrong_steps(
@@ -27,8 +26,8 @@ def right_by_wrong_steps(
 ) -> np.ndarray:
     """The chance that the best-scored of N has the right answer and a step labelled wrong."""
     rows = [
-        expected_of_best(pool, np.array([_is_lucky(s) for s in pool.candidates]), ns)
-        for pool in make_pools(solutions, ns, slots)
+        expected_of_best(pool, np.array([_is_lucky(s) for s in candidates]), ns)
+        for pool, candidates in make_pools(solutions, ns, slots)
     ]
     return np.clip(rows, 0.0, 1.0)
 
@@ -37,17 +36,21 @@ def pass_at_n(
     solutions: Sequence[Solution], ns: Sequence[int], slots: int | None = None
 ) -> np.ndarray:
     """The chance that any of N samples is right: what a perfect reward model would reach."""
-    return np.array(
-        [
-            1 - _chance_of_missing(pool.slots, tuple(ns))[int(pool.correct().sum())]
-            for pool in make_pools(solutions, ns, slots)
-        ]
-    )
+    pools = make_pools(solutions, ns, slots, scored=False)
+    return np.array([pass_in_pool(pool, ns) for pool, _ in pools])
+
+
+def best_in_pool(pool: Pool, ns: Sequence[int]) -> np.ndarray:
+    return np.clip(expected_of_best(pool, pool.correct, ns), 0.0, 1.0)
+
+
+def pass_in_pool(pool: Pool, ns: Sequence[int]) -> np.ndarray:
+    return 1 - _chance_of_missing(pool.slots, tuple(ns))[int(pool.correct.sum())]
 
 
 def expected_of_best(pool: Pool, values: np.ndarray, ns: Sequence[int]) -> np.ndarray:
     """For each N, the expected value of the chosen candidate, with 0 where there is none."""
-    _, rank, tied = np.unique(-pool.scores(), return_inverse=True, return_counts=True)
+    _, rank, tied = np.unique(-pool.scores, return_inverse=True, return_counts=True)
     # A score wins when the subset misses all better samples, but not all of these too.
     misses, as_good = _chance_of_missing(pool.slots, tuple(ns)), np.cumsum(tied)
     return np.bincount(rank, values, len(tied)) / tied @ (misses[as_good - tied] - misses[as_good])

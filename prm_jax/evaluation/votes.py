@@ -10,7 +10,6 @@ import numpy as np
 from scipy import sparse, special
 
 from prm_jax.evaluation.pools import Pool, make_pools
-from prm_jax.grading import answer_groups
 from prm_jax.records import Solution
 
 _MOST_SLOTS_COUNTED = 256
@@ -25,29 +24,35 @@ def majority_vote(
     solutions: Sequence[Solution], ns: Sequence[int], slots: int | None = None
 ) -> np.ndarray:
     """The chance that the commonest answer of N samples is right. Exact up to 256 slots."""
-    return np.array([_vote(pool, tuple(ns), False) for pool in make_pools(solutions, ns, slots)])
+    return _votes(solutions, ns, slots, weighted=False)
 
 
 def weighted_vote(
     solutions: Sequence[Solution], ns: Sequence[int], slots: int | None = None
 ) -> np.ndarray:
     """The chance that the answer with the largest sum of scores is right. Exact up to 16 slots."""
-    return np.array([_vote(pool, tuple(ns), True) for pool in make_pools(solutions, ns, slots)])
+    return _votes(solutions, ns, slots, weighted=True)
 
 
-def _vote(pool: Pool, ns: tuple[int, ...], weighted: bool) -> np.ndarray:
-    # Draws pick rows by index, so the rows need an order of their own.
-    pool.candidates.sort(key=lambda s: (s.final_answer or "", s.steps, s.score or 0.0))
-    weights = pool.scores() if weighted else np.ones(len(pool.candidates))
-    correct = pool.correct()
-    if not correct.any():
+def _votes(
+    solutions: Sequence[Solution], ns: Sequence[int], slots: int | None, weighted: bool
+) -> np.ndarray:
+    rows = []
+    for pool, candidates in make_pools(solutions, ns, slots, scored=weighted):
+        for candidate in candidates if pool.correct.any() else ():
+            if candidate.final_answer is None:
+                raise candidate.error("no final answer to vote with")
+            if weighted and not 0 <= (candidate.score or 0) < math.inf:
+                raise candidate.error(f"a vote cannot be weighted by the score {candidate.score}")
+        rows.append(vote_in_pool(pool, ns, weighted))
+    return np.array(rows)
+
+
+def vote_in_pool(pool: Pool, ns: Sequence[int], weighted: bool) -> np.ndarray:
+    """For a pool whose samples all have an answer and, if `weighted`, a score of 0 or more."""
+    if not pool.correct.any():
         return np.zeros(len(ns))
-    for candidate, weight in zip(pool.candidates, weights.tolist(), strict=True):
-        if candidate.final_answer is None:
-            raise candidate.error("no final answer to vote with")
-        if not 0 <= weight < math.inf:
-            raise candidate.error(f"a vote cannot be weighted by the score {weight}")
-    groups = np.array(answer_groups([candidate.final_answer for candidate in pool.candidates]))
+    groups, correct = pool.groups, pool.correct
     sizes = np.bincount(groups)
     share_right = np.bincount(groups, correct) / sizes
     if not weighted and pool.slots <= _MOST_SLOTS_COUNTED:
@@ -56,7 +61,10 @@ def _vote(pool: Pool, ns: tuple[int, ...], weighted: bool) -> np.ndarray:
             for g in np.flatnonzero(share_right)
         )
         return np.clip(np.take(chances, ns), 0.0, 1.0)
-    accuracies = _tally(pool, groups, weights, share_right, ns)
+    weights = pool.scores if weighted else np.ones(len(groups))
+    # Draws pick rows by index, so the rows need an order of their own.
+    order = np.lexsort((weights, groups))
+    accuracies = _tally(pool, groups[order], weights[order], share_right, tuple(ns))
     return np.where(np.array(ns) == 1, correct.sum() / pool.slots, accuracies)
 
 

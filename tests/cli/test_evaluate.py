@@ -119,11 +119,45 @@ def test_step_differences(evaluate):
     assert values(paired["steps"]) == {"auroc": 0.1, "calibration_error": -1.9 / 7}
 
 
+def test_reliability_bins(evaluate):
+    bins = evaluate(LABELLED)["reliability"]
+    found = [(b["low"], b["mean_score"], b["share_right"]["value"], b["steps"]) for b in bins]
+    expected = [(0.2, 0.2, 0, 1), (0.4, 0.4, 1, 1), (0.6, 0.6, 0, 1), (0.8, 0.8, 1, 1)]
+    assert found == [*expected, (0.9, pytest.approx(0.9), 1, 3)]
+
+
+def graded_pools(score):
+    """Problem i has i right samples of 5. Sample j is j + 1 characters long, and right if j < i."""
+    return [
+        {"problem": f"p{9 - i}", "steps": ["x" * (j + 1)], "correct": j < i, "score": score(j)}
+        for i in range(5)
+        for j in range(5)
+    ]
+
+
+def test_quintiles_and_length_bias_and_their_differences(evaluate):
+    files = graded_pools(lambda j: -j), graded_pools(lambda j: j)
+    report = evaluate(*files, flags=["--n=1,5"])
+    (shortest, longest), (paired,) = report["files"].values(), report["differences"].values()
+    for found, best in [(shortest, [0, 1, 1, 1, 1]), (longest, [0] * 5), (paired, [0, 1, 1, 1, 1])]:
+        assert [q["pass_rate"] for q in found["quintiles"]] == [0, 0.2, 0.4, 0.6, 0.8]
+        assert [q["best_of_n"]["5"]["value"] for q in found["quintiles"]] == pytest.approx(best)
+    short = sum(1 / usual - 1 for usual in (3, 1, 1.5, 2, 2.5)) / 5
+    long = sum(5 / usual - 1 for usual in (3, 3.5, 4, 4.5, 5)) / 5
+    for found, excess in [(shortest, short), (longest, long), (paired, short - long)]:
+        assert found["length_bias"]["excess_length"]["value"] == pytest.approx(excess)
+    shares = [b["share_right"]["value"] for b in longest["length_bias"]["bins"]]
+    assert shares == pytest.approx([0.8, 0.6, 0.4, 0.2, 0])
+    text = evaluate(*files, text=True)
+    assert text.count("By quintile of pass rate") == text.count("best-of-5's excess length") == 3
+
+
 def test_tables(evaluate):
     lines = [" ".join(line.split()) for line in evaluate(POOL, LABELLED, text=True).splitlines()]
     assert "N best-of-N majority vote weighted vote pass@N" in lines
     assert any(line.startswith("2 33.3 [") for line in lines)
     assert any(line.startswith("first error, F1 50.0 [") for line in lines)
+    assert any(line.startswith("90 to 100 3 90.0 100.0 [") for line in lines)
     assert "Threshold 0.5: the default, not tuned." in lines
 
 

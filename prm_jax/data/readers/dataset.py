@@ -64,7 +64,8 @@ def stream(
     parts = containers.parts_of(source)
     solutions = (solution for part in parts for solution in _read_part(part, context))
     for solution in _fill_slots(solutions, context) if options.samples_per_problem else solutions:
-        tally.labels.update(name for _, name in weighted_classes(solution))
+        if solution.labels:
+            tally.labels.update(name for _, name in weighted_classes(solution))
         yield solution
     if not tally.formats:
         raise UserError(f"{source} has no rows.")

@@ -41,6 +41,10 @@ class Row:
     def names(self) -> list[str]:
         return list(self._values)
 
+    def as_dict(self) -> dict[str, Any]:
+        """A copy of the values not yet taken, under the file's own names."""
+        return dict(self._values)
+
     def error(self, cause: str) -> UserError:
         return UserError(f"{self.origin}: {cause}")
 

@@ -36,6 +36,8 @@ def as_text(value: Any) -> str:
 
 
 def as_number(value: Any) -> float:
+    if type(value) is float and math.isfinite(value):  # Scored files hold millions.
+        return value
     number = as_rating_number(value)
     if number is None or not math.isfinite(number):
         raise _expected("a finite number", value)

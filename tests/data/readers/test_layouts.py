@@ -115,10 +115,14 @@ def test_openai_scored_samples(read_rows):
     }
     dataset = read_rows(row, samples_per_problem=2)
     assert dataset.format == "openai_scored"
+    extra = {key: row[key] for key in ("orm_score", "rating_probs")}
     assert dataset.solutions == [
-        Solution("P", ("a",), "17", None, None, "18", False, (0.75,), 0.75, {"orm_score": 0.25}),
+        Solution("P", ("a",), "17", None, None, "18", False, (0.75,), 0.75, extra),
         Solution("P", (), "17", correct=False, step_scores=(), score=0.0),
     ]
+    uneven = read_rows(row | {"steps": ["a", "b"]})
+    assert (uneven.solutions[0].step_scores, uneven.solutions[0].extra) == (None, extra)
+    assert uneven.notes["rows without step scores: `rating_probs` is not one a step"] == 1
     assert read_rows(row, columns="score=orm_score").solutions[0].score == 0.25
     with pytest.raises(UserError, match="data.jsonl:2: .* more than samples_per_problem=1"):
         read_rows(row, row, samples_per_problem=1)

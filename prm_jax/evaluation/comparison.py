@@ -1,0 +1,59 @@
+"""Figures that span files: paired differences, and ProcessBench from one file a subset."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from prm_jax.evaluation import processbench
+from prm_jax.evaluation.first_error import first_error_metrics
+from prm_jax.evaluation.intervals import difference_estimate, mean_estimate
+from prm_jax.evaluation.summary import add_processbench, add_step_metrics
+from prm_jax.evaluation.tables import Summary
+
+
+def difference(a: Summary, b: Summary, threshold: float = 0.5) -> Summary:
+    """A minus B, paired on the problems that they share, for the figures that both have."""
+    shared = set(a.problems) & set(b.problems)
+    summary = Summary(counts={"problems": len(shared)})
+    if unshared := len(a.problems) + len(b.problems) - 2 * len(shared):
+        summary.notes.append(f"{unshared} problems are in only one file, and are left out.")
+    if not shared:
+        return summary
+    in_a, in_b = (np.array([p in shared for p in side.problems]) for side in (a, b))
+    both = a.figures.keys() & b.figures.keys()
+    for name, by_n in a.accuracies.items():
+        if common := [n for n in by_n if n in b.accuracies.get(name, ())]:
+            summary.accuracies[name] = {
+                n: by_n[n][in_a] - b.accuracies[name][n][in_b] for n in common
+            }
+    if summary.accuracies:
+        summary.pass_rates = (a.pass_rates[in_a] + b.pass_rates[in_b]) / 2
+        summary.add_accuracies(difference_estimate)
+    if (
+        "length_bias" in both
+        and (n := a.figures["length_bias"]["n"]) == b.figures["length_bias"]["n"]
+    ):
+        excess = mean_estimate(a.excess_lengths[in_a] - b.excess_lengths[in_b])
+        summary.figures["length_bias"] = {"excess_length": excess, "n": n}
+    run_a, run_b = ([s for s in side.labelled if s.problem in shared] for side in (a, b))
+    if "first_error" in both:
+        summary.add("first_error", lambda: first_error_metrics(run_a, threshold, minus=run_b))
+    if "processbench" in both:
+        summary.add(
+            "processbench", lambda: processbench.processbench_scores(run_a, threshold, run_b)
+        )
+    if "steps" in both:
+        add_step_metrics(summary, run_a, run_b)
+    return summary
+
+
+def joined_processbench(parts: Sequence[Summary], threshold: float) -> Summary | None:
+    """One model's ProcessBench table, if each file holds other subsets of it."""
+    held = [processbench.subsets(part.labelled) for part in parts]
+    names = [name for subsets in held for name in subsets]
+    if len(parts) < 2 or not all(held) or len(set(names)) < len(names):
+        return None
+    run = [s for subsets in held for rows in subsets.values() for s in rows]
+    summary = Summary(counts={"problems": len({s.problem for s in run}), "solutions": len(run)})
+    add_processbench(summary, run, threshold)
+    return summary

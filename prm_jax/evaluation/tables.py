@@ -1,0 +1,60 @@
+"""The tables of one evaluation, as they are filled in."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from prm_jax.errors import UserError
+from prm_jax.evaluation.difficulty import QUINTILES, pass_rate_quintiles
+from prm_jax.evaluation.intervals import Estimate
+from prm_jax.evaluation.rankers import SCORING_RULES
+from prm_jax.records import Solution
+
+
+@dataclasses.dataclass
+class Summary:
+    """Figures by table and then by N or name, with notes on what was assumed or left out."""
+
+    figures: dict[str, Any] = dataclasses.field(default_factory=dict)
+    counts: dict[str, int] = dataclasses.field(default_factory=dict)
+    notes: list[str] = dataclasses.field(default_factory=list)
+    # The rest is what pairing needs. Arrays have one value for each of `problems`.
+    problems: list[str] = dataclasses.field(default_factory=list)
+    labelled: list[Solution] = dataclasses.field(default_factory=list)
+    pass_rates: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0))
+    excess_lengths: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0))
+    # By selection, and then by N.
+    accuracies: dict[str, dict[str, np.ndarray]] = dataclasses.field(default_factory=dict)
+
+    def add(self, table: str, compute: Callable[..., Any]) -> None:
+        """Adds figures, or the reason why the file does not allow them."""
+        try:
+            found = compute()
+            self.figures[table] = self.figures[table] | found if table in self.figures else found
+        except UserError as reason:
+            if (note := f"Left out of {table}: {reason}") not in self.notes:
+                self.notes.append(note)
+
+    def add_accuracies(self, estimate: Callable[[np.ndarray], Estimate]) -> None:
+        """Turns `accuracies` into figures: on all problems, and by quintile of `pass_rates`."""
+
+        def curves(names: list[str], chosen: np.ndarray | slice) -> dict[str, Any]:
+            return {
+                name: {n: estimate(values[chosen]) for n, values in self.accuracies[name].items()}
+                for name in names
+            }
+
+        methods = [name for name in self.accuracies if name not in SCORING_RULES]
+        self.figures |= curves(methods, slice(None))
+        if rules := [name for name in self.accuracies if name in SCORING_RULES]:
+            self.figures["scoring_rules"] = curves(rules, slice(None))
+        # With N = 1 alone, each quintile's accuracy would only repeat its pass rate.
+        if len(self.pass_rates) >= QUINTILES and set(self.accuracies[methods[0]]) != {"1"}:
+            quintiles = pass_rate_quintiles(self.pass_rates)
+            self.figures["quintiles"] = [
+                {"problems": int(inside.sum()), "pass_rate": float(self.pass_rates[inside].mean())}
+                | curves(methods, inside)
+                for inside in (quintiles == quintile for quintile in range(QUINTILES))
+            ]
