@@ -11,7 +11,8 @@ from prm_jax.errors import unknown_name
 from prm_jax.records import Solution
 
 _KINDS = ("slip", "habit")
-_NEAR, _FAR = 9, 60  # How far a slip goes, in units of the last digit that is not zero.
+# How far a slip goes, in units of the last non-zero digit. It goes further only if it has to.
+_SLIP_SIZES = (range(1, 4), range(4, 10), range(10, 61))
 _MOST_TRIES = 2000
 
 
@@ -81,9 +82,9 @@ def _wrong(right: Fraction, kind: str, rng: random.Random) -> Iterator[Fraction]
     if kind == "habit":
         yield right + unit
         return
-    if right == unit and unit > 1:
-        unit /= 10  # So that 100 can slip to 90.
-    for sizes in (range(1, _NEAR + 1), range(_NEAR + 1, _FAR + 1)):
+    if 1 < unit > right / 10:
+        unit /= 10  # So that 400 slips to 390, and not to 100.
+    for sizes in _SLIP_SIZES:
         offsets = [sign * size for size in sizes for sign in (-1, 1)]
         rng.shuffle(offsets)
         yield from (right + offset * unit for offset in offsets)

@@ -4,8 +4,9 @@ import itertools
 import math
 import re
 from collections.abc import Sequence
+from fractions import Fraction
 
-from prm_jax.data.word_problems.numbers import NUMBER, stated_values
+from prm_jax.data.word_problems.numbers import NUMBER, stated_values, written_like
 from prm_jax.data.word_problems.steps import ANNOTATION, Step, answer_line, last_calculation
 from prm_jax.records import Solution
 
@@ -25,7 +26,8 @@ _CONDITION_LAST = re.compile(r"(?:How|What|Calculate|Find)\b(.*?),? if (.+?)[?.]
 _TERM = rf"\(*\$?(?:{NUMBER.pattern})%?\)*(?: ?(?!x\b)[a-z]+){{0,2}}(?: ?/ ?[a-z]+(?: [a-z]+)?)?\)*"
 _EQUATION = re.compile(rf"{_TERM}(?:\s*[-–+*/xX×÷]\s*{_TERM})+\s*=\s*(?=\$?\s*<<)")
 _CONNECTIVE = re.compile(r"^(?:So|Thus|Therefore|Then|Next|Now|Hence|Finally|And),? +(\w)")
-_INSTRUCTION = re.compile(r"(?i)^\W*(?:\w+,? )?(?:find|add|subtract|multiply|divide|calculate)\b")
+_INSTRUCTION = re.compile(r"(?i)\b(?:find|add|subtract|multiply|divide|calculate)\b")
+_BARE_CONCLUSION = re.compile(r"\b(?:so|because|since|or|by)\W*<<")
 _LEANS_ON_EARLIER_STEP = re.compile(r"(?i)^(?:this|that|it)\b|\b(?:that|this) (?:amount|number)\b")
 
 
@@ -62,35 +64,48 @@ def decompose(
         given = sorted({j for index in runs[end] for j in needs[index]}.difference(runs[end]))
         facts = [_fact(steps[j], questions[j] if questions else "") for j in given]
         working = [steps[index].text for index in runs[end]]
-        problem = _pose(reference.problem, facts, asked.get(end, ""))
+        to_find = {steps[index].result for index in runs[end]}
+        if any(steps[j].result is None and _values(steps[j]) & to_find for j in given):
+            return []  # A line without an annotation lies within the run, and would give it away.
+        used = {value for index in runs[end] for value in _values(steps[index])}
+        problem = _pose(reference.problem, facts, asked.get(end, ""), used)
         if problem == reference.problem:
             return []  # Some working led nowhere that we can see, so this one is no easier.
-        result = steps[end].having("result")[0]
-        answer = steps[end].text[result.start : result.end]
+        answer = written_like("0", steps[end].having("result")[0].value)
         extra = {**reference.extra, "difficulty": len(working)}
         subtasks.append(Solution(problem, (*working, answer_line(answer)), answer, extra=extra))
     return subtasks
 
 
 def _needs(problem: str, steps: Sequence[Step]) -> list[set[int]]:
-    """The earlier steps that each may build on. One too many only adds a true fact or step."""
+    """The earlier steps that each may build on. A sub-task keeps the whole story besides."""
     stated = stated_values(problem)
     needs: list[set[int]] = []
     for index, step in enumerate(steps):
-        values = {mention.value for mention in step.having("operand")}
-        needs.append({j for j in range(index) if steps[j].result in values})
-        for value in values - stated - {earlier.result for earlier in steps[:index]}:
-            unchecked = (j for j in range(index) if steps[j].result is None)
-            mentioning = [j for j in unchecked if value in {m.value for m in steps[j].mentions}]
-            needs[-1].update(mentioning[:1])
+        needs.append(set())
+        for value in {mention.value for mention in step.having("operand")}:
+            mentioning = [j for j in range(index) if value in _values(steps[j])]
+            sources = [j for j in mentioning if steps[j].result == value]
+            if value in stated:
+                # It is the problem's own number, unless a result still waits to be used.
+                needs[-1].update(j for j in sources if j == mentioning[-1])
+            elif sources:
+                needs[-1].update(sources[-len(step.having("operand", value)) :])
+            else:
+                needs[-1].update([j for j in mentioning if steps[j].result is None][:1])
     return needs
+
+
+def _values(step: Step) -> set[Fraction]:
+    return {mention.value for mention in step.mentions}
 
 
 def _run(steps: Sequence[Step], needs: Sequence[set[int]], end: int, size: int) -> list[int]:
     run = [end]
     for index in reversed(range(end)):
-        if len(run) < size and steps[index].result is not None:
-            run += [index] if any(index in needs[later] for later in run) else []
+        is_needed = any(index in needs[later] for later in run)
+        if is_needed and len(run) < size and steps[index].result is not None:
+            run.append(index)
     return run[::-1]
 
 
@@ -101,7 +116,8 @@ def _statement(step: Step) -> str:
     bare = ANNOTATION.sub("", text)
     if count != 1 or re.search(r"[+*=]|\d ?[-x] ?\d", bare) or _INSTRUCTION.search(bare):
         return ""
-    if len(re.findall(r"[A-Za-z]+", bare)) < _FEWEST_WORDS or _LEANS_ON_EARLIER_STEP.search(bare):
+    is_short = len(re.findall(r"[A-Za-z]+", bare)) < _FEWEST_WORDS
+    if is_short or _BARE_CONCLUSION.search(text) or _LEANS_ON_EARLIER_STEP.search(bare):
         return ""
     return text.rstrip(" .,") + "."
 
@@ -121,7 +137,7 @@ def _fact(step: Step, question: str) -> str:
     return ANNOTATION.sub("", step.text).rstrip(" .,") + "."
 
 
-def _pose(problem: str, facts: Sequence[str], question: str) -> str:
+def _pose(problem: str, facts: Sequence[str], question: str, used: set[Fraction]) -> str:
     """The problem with the facts added, and with `question`, if any, in place of its own."""
     *story, own = _SENTENCE_END.split(problem.strip())
     if not question:
@@ -134,8 +150,9 @@ def _pose(problem: str, facts: Sequence[str], question: str) -> str:
         condition, rest = match[1], match[2]
     elif match := _CONDITION_LAST.fullmatch(own):
         condition, rest = match[2], match[1]
-    if stated_values(rest) or not (story or condition):
-        story += [own, "Leave that question aside."]  # It holds numbers that may be needed.
+    only_in_question = stated_values(rest) - stated_values(" ".join((*story, condition)))
+    if used & only_in_question or not (story or condition):
+        story += [own, "Leave that question aside."]
     elif condition:
         story.append(f"Suppose {condition}.")
     return " ".join((*story, *facts, question))

@@ -1,0 +1,45 @@
+"""Reads a language model's replies. What is not in the form asked for is None, never a guess."""
+
+import re
+
+from prm_jax.data.readers import ReadOptions, Tally
+from prm_jax.data.readers.context import Context
+
+
+def sections(reply: str, tag: str) -> list[str]:
+    """The text of each `<tag>…</tag>`. No text at all if any is blank, nested or left open."""
+    reply = reply.rpartition("</think>")[2]  # A reasoning model's drafts come before this.
+    texts = [text.strip() for text in re.findall(f"<{tag}>(.*?)</{tag}>", reply, re.S)]
+    is_balanced = reply.count(f"<{tag}>") == reply.count(f"</{tag}>") == len(texts)
+    return texts if is_balanced and all(texts) and "<think>" not in reply else []
+
+
+def section(reply: str, tag: str) -> str | None:
+    texts = sections(reply, tag)
+    return texts[0] if len(texts) == 1 else None
+
+
+def verdict(reply: str) -> bool | None:
+    return {"yes": True, "no": False}.get((section(reply, "verdict") or "").lower())
+
+
+def count(reply: str) -> int | None:
+    digits = section(reply, "count") or ""
+    return int(digits) if re.fullmatch(r"[0-9]{1,4}", digits) else None
+
+
+def step_labels(reply: str, steps: int) -> tuple[float, ...] | None:
+    """A label for each of the steps, if each has exactly one verdict and they are in order."""
+    lines = filter(str.strip, (section(reply, "verdicts") or "").lower().splitlines())
+    labels = []
+    for number, line in enumerate(lines, start=1):
+        match = re.fullmatch(rf"(?:step )?{number} ?: ?(right|wrong)\.?", line.strip())
+        if not match:
+            return None
+        labels.append(float(match[1] == "right"))
+    return tuple(labels) if len(labels) == steps else None
+
+
+def cut(text: str) -> tuple[str, ...]:
+    """A solution's steps, as they would be read from a file."""
+    return Context(ReadOptions(), Tally()).cut(text)

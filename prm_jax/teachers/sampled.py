@@ -1,0 +1,61 @@
+"""A language model as the teacher: one of ours, a Hugging Face checkpoint, or a server's."""
+
+import logging
+import statistics
+from collections.abc import Sequence
+
+from prm_jax.errors import UserError
+from prm_jax.grading import grade
+from prm_jax.records import Solution
+from prm_jax.teachers import Resources, Teacher, prompts, replies
+
+_log = logging.getLogger(__name__)
+
+
+def build(samples: int = 3, restyle: bool = True) -> Teacher:
+    """Args:
+    samples: The solutions to each problem.
+    restyle: Whether the model rewrites a reference where no sample is right. Switch it off for
+      a model that follows no instructions: the reference then serves as it is.
+    """
+    if samples < 1:
+        raise UserError(f"A teacher needs at least one sample a problem, not {samples}.")
+
+    def solve(references: Sequence[Solution], resources: Resources) -> list[list[Solution]]:
+        # Without the reference's steps, which the model would continue.
+        starts = [Solution(one.problem, (), one.gold_answer, extra=one.extra) for one in references]
+        return resources.generator().solve(starts, samples, resources.seed)
+
+    def rewrite(references: Sequence[Solution], resources: Resources) -> list[Solution | None]:
+        if not references:
+            return []
+        # As long as the teacher's own samples, so that length does not tell right from wrong.
+        lengths = [_mean_words(group) for group in solve(references, resources)]
+        asked = [
+            prompts.restyle(one, words or _mean_words([one]))
+            for one, words in zip(references, lengths, strict=True)
+        ]
+        return _right_rewrites(references, resources.generator().reply(asked, resources.seed))
+
+    return Teacher(solve, rewrite if restyle else None, needs="generator")
+
+
+def _mean_words(solutions: Sequence[Solution]) -> int:
+    counts = [len(" ".join(one.steps).split()) for one in solutions]
+    return round(statistics.fmean(counts or [0]))
+
+
+def _right_rewrites(
+    references: Sequence[Solution], answers: Sequence[str]
+) -> list[Solution | None]:
+    texts = [replies.section(answer, "solution") for answer in answers]
+    graded, _ = grade(
+        Solution(one.problem, replies.cut(text or ""), one.gold_answer, extra=one.extra)
+        for one, text in zip(references, texts, strict=True)
+    )
+    if failed := sum(not one.correct for one in graded):
+        _log.warning(
+            f"{failed:,} of {len(graded):,} references could not be restyled: "
+            f"{texts.count(None):,} replies were unreadable, and the rest lost the right answer."
+        )
+    return [one if one.correct else None for one in graded]
