@@ -1,0 +1,83 @@
+"""`label --select`: the solutions most worth a person's time, as a file to fill in."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from absl import flags
+
+from prm_jax import grading
+from prm_jax.cli.model_flags import define, read_other_input
+from prm_jax.errors import UserError
+from prm_jax.labelers import Resources, choosing
+from prm_jax.labelers.applying import TRUE_LABELS
+from prm_jax.records import Solution
+
+ADVICE = """\
+Replace each null in `labels` by 1 (right), 0 (wrong) or "neutral". Steps after the first wrong one
+can stay null. Then: prm-jax run --config=train --config.data.train={out} --workdir=FOLDER"""
+
+# Keys of `extra` that tell what a model or the grader made of a solution.
+_TELLING = (TRUE_LABELS, "truncated", "undecided")
+
+
+def define_flags(flag_values: flags.FlagValues) -> None:
+    flags.DEFINE_integer(
+        "select", None, "Solutions a problem to rate.", lower_bound=1, flag_values=flag_values
+    )
+    flags.DEFINE_enum(
+        "strategy",
+        "convincing",
+        list(choosing.STRATEGIES),
+        "How --select chooses, by the scores of --model or else of the pool.",
+        flag_values=flag_values,
+    )
+    define(flag_values, "rated", "", "A file or glob of earlier choices, not to choose again.")
+
+
+def select(
+    flag_values: flags.FlagValues, pool: Sequence[Solution], resources: Resources, out: Path
+) -> tuple[list[Solution], dict[str, int]]:
+    """The chosen solutions in the pool's order, and a count of those that could not be chosen."""
+    if out.exists():
+        raise UserError(f"{out} exists, and may hold ratings. Remove it or choose another name.")
+    earlier = read_other_input(flag_values.rated, out) if flag_values.rated else []
+    rated = {(one.problem, one.steps) for one in earlier}
+    with_steps = [one for one in pool if one.steps]
+    distinct = {(one.problem, one.steps): one for one in with_steps}
+    candidates = [one for text, one in distinct.items() if text not in rated]
+    if not candidates:
+        raise UserError(f"Every solution in {flag_values.data} is in {flag_values.rated} already.")
+    scored = _prepared(flag_values, candidates, resources)
+    chosen = choosing.choose(scored, flag_values.select, flag_values.strategy, flag_values.seed)
+    texts = {(one.problem, one.steps) for one in chosen}
+    counts = {
+        "candidates": len(candidates),
+        "left_out_as_repeats": len(with_steps) - len(distinct),
+        "left_out_as_rated": len(distinct) - len(candidates),
+        "left_out_as_empty": len(pool) - len(with_steps),
+        "steps_to_rate": sum(len(one.steps) for one in chosen),
+    }
+    return [_blank(one) for text, one in distinct.items() if text in texts], counts
+
+
+def _prepared(
+    flag_values: flags.FlagValues, candidates: list[Solution], resources: Resources
+) -> list[Solution]:
+    """With the verdicts and scores that the strategy reads."""
+    if flag_values.strategy == "uniform":
+        return candidates
+    if flag_values.strategy == "convincing":
+        graded = iter(grading.grade(one for one in candidates if one.correct is None)[0])
+        candidates = [next(graded) if one.correct is None else one for one in candidates]
+    if flag_values.model:
+        return resources.score(candidates)
+    if all(one.score is None and one.step_scores is None for one in candidates):
+        raise UserError(f"{flag_values.data} has no scores: give a reward model as --model.")
+    return candidates
+
+
+def _blank(solution: Solution) -> Solution:
+    """Without scores, verdicts or earlier labels, any of which would sway a rater."""
+    extra = {key: value for key, value in solution.extra.items() if key not in _TELLING}
+    labels = (None,) * len(solution.steps)
+    return Solution(solution.problem, solution.steps, solution.gold_answer, labels, extra=extra)

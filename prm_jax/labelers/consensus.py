@@ -1,0 +1,34 @@
+"""Qwen's filter: keep a solution only if rollouts and a judge put its first error at one place."""
+
+from collections.abc import Sequence
+
+from prm_jax.labelers import Labeler, Labels, Resources, judge
+from prm_jax.labelers.completing import Completer, check_rollouts
+from prm_jax.records import Solution
+
+
+def build(rollouts: int = 8, prompt: str = "instructions") -> Labeler:
+    """Args:
+    rollouts: A step is wrong only if all of this many from it end wrong.
+    prompt: The judge's.
+    """
+    check_rollouts(rollouts)
+    ask_judge = judge.build(prompt).label
+
+    def label(solutions: Sequence[Solution], resources: Resources) -> list[Labels]:
+        judged = ask_judge(solutions, resources)
+        # The judge labels up to its first error. Later steps cannot change whether the two agree,
+        # so they are not rolled out.
+        claims = [
+            (at, index, claim)
+            for at, labels in enumerate(judged)
+            for index, claim in enumerate(labels or ())
+            if claim is not None
+        ]
+        prefixes = [(solutions[at], index + 1) for at, index, _ in claims]
+        chances = Completer(resources, rollouts).chances(prefixes)
+        pairs = zip(claims, chances, strict=True)
+        disputed = {at for (at, _, claim), chance in pairs if claim != float(chance > 0)}
+        return [None if at in disputed else labels for at, labels in enumerate(judged)]
+
+    return Labeler(label, needs="generator_and_judge")

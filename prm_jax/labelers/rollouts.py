@@ -1,0 +1,23 @@
+"""Math-Shepherd: a step is as good as the chance of going on from it to the right answer."""
+
+from collections.abc import Sequence
+
+from prm_jax.labelers import Labeler, Labels, Resources
+from prm_jax.labelers.completing import Completer, check_rollouts
+from prm_jax.records import Solution
+
+
+def build(rollouts: int = 8, soft: bool = False) -> Labeler:
+    """Args:
+    rollouts: How many times the generator completes the solution from each step.
+    soft: A label is the share of them that end right. Otherwise it is 1 if any does.
+    """
+    check_rollouts(rollouts)
+
+    def label(solutions: Sequence[Solution], resources: Resources) -> list[Labels]:
+        prefixes = [(one, kept) for one in solutions for kept in range(1, len(one.steps) + 1)]
+        chances = Completer(resources, rollouts).chances(prefixes)
+        labels = iter(chance if soft else float(chance > 0) for chance in chances)
+        return [tuple(next(labels) for _ in one.steps) for one in solutions]
+
+    return Labeler(label, needs="generator")
