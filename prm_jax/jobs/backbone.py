@@ -24,10 +24,12 @@ class Backbone:
     pretrained: A hub name or a folder. If empty, the model is new, with the sizes below and the
       built-in task's tokenizer.
     delimiter: Follows every step. If empty: the one stored with the model, else a blank line.
+    keep_layers: Makes a pretrained model smaller, by keeping only its lowest layers. 0 is all.
     """
 
     pretrained: str = dataclasses.field(default="", compare=False)  # Known by its fingerprint.
     delimiter: str = ""
+    keep_layers: int = 0
     width: int = 64
     layers: int = 3
     heads: int = 4
@@ -39,7 +41,10 @@ class Backbone:
 
     def architecture(self) -> Architecture:
         if self.pretrained:
-            return hub.read_architecture(hub.locate(self.pretrained, weights=False))
+            whole = hub.read_architecture(hub.locate(self.pretrained, weights=False))
+            if not 0 <= self.keep_layers <= whole.layers:
+                raise UserError(f"keep_layers is {self.keep_layers}, of {whole.layers} layers.")
+            return dataclasses.replace(whole, layers=self.keep_layers or whole.layers)
         if min(self.width, self.layers, self.heads) < 1 or self.width % (2 * self.heads):
             raise UserError(f"A new model's width must be a multiple of twice its heads: {self}.")
         return Architecture(
@@ -55,10 +60,18 @@ class Backbone:
     def open(self, runtime: Runtime, seed: int) -> Model:
         if self.pretrained:
             stored, _ = read_description(hub.locate(self.pretrained, weights=False))
-            return load_model(self.pretrained, runtime, self._with_delimiter(stored))
+            model = load_model(self.pretrained, runtime, self._with_delimiter(stored))
+            return self._lowest_layers(model.merged()) if self.keep_layers else model
         decoder = Decoder(self.architecture(), runtime)
         renderer = Renderer(arithmetic.make_tokenizer(), self._with_delimiter(arithmetic.TEMPLATE))
         return Model(decoder, runtime.place(decoder.init(jax.random.key(seed))), renderer)
+
+    def _lowest_layers(self, model: Model) -> Model:
+        above = range(self.keep_layers, model.decoder.architecture.layers)
+        dropped = tuple(f"layers_{index}/" for index in above)
+        params = {path: x for path, x in model.params.items() if not path.startswith(dropped)}
+        decoder = dataclasses.replace(model.decoder, architecture=self.architecture())
+        return dataclasses.replace(model, decoder=decoder, params=params, source=None)
 
     def _with_delimiter(self, template: Template) -> Template:
         delimiter = unescape(self.delimiter) or template.delimiter

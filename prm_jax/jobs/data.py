@@ -70,6 +70,10 @@ class Part:
         return splits.sample_problems(chosen, self.problems, self.seed)
 
 
+def solutions_file(folder: Path) -> Path:
+    return folder / _SOLUTIONS
+
+
 def load_solutions(folder: Path) -> list[Solution]:
     if not (folder / _SOLUTIONS).stat().st_size:
         return []

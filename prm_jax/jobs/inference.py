@@ -11,7 +11,7 @@ from prm_jax.jobs.data import load_solutions, save_solutions
 from prm_jax.jobs.graph import Metrics, stage
 from prm_jax.jobs.plugin import Plugin
 from prm_jax.model.runtime import RuntimeSettings
-from prm_jax.records import Problem, by_problem
+from prm_jax.records import NEUTRAL, Problem, by_problem
 
 
 @stage(version=1)
@@ -30,12 +30,7 @@ def sample_pool(
     Args:
       task: If it has an exact checker, that labels their steps.
     """
-    problems = []
-    for text, (first, *_) in by_problem(load_solutions(data)).items():
-        if first.gold_answer is None:
-            raise first.error("samples cannot be graded, for this problem has no gold answer")
-        problems.append(Problem(text, first.gold_answer, first.extra))
-    pool = sample(open_model(model, runtime), problems, samples, settings, seed)
+    pool = sample(open_model(model, runtime), _problems(data), samples, settings, seed)
     pool, _ = grading.grade(pool)
     metrics: Metrics = {}
     if check_steps := task and task.build().check_steps:
@@ -46,9 +41,52 @@ def sample_pool(
 
 
 @stage(version=1)
-def score_solutions(
-    folder: Path, model: Path, data: Path, settings: ScoreSettings, runtime: RuntimeSettings
+def sample_demonstrations(
+    folder: Path,
+    model: Backbone,
+    data: Path,
+    examples: Path,
+    samples: int,
+    settings: SampleSettings,
+    runtime: RuntimeSettings,
+    seed: int,
 ) -> Metrics:
-    scored = score(open_model(model, runtime), load_solutions(data), settings)
+    """The backbone's own right solutions after a few examples. They teach it only the format."""
+    shots = load_solutions(examples)
+    shown = {example.problem for example in shots}
+    problems = [problem for problem in _problems(data) if problem.text not in shown]
+    pool = sample(open_model(model, runtime, seed), problems, samples, settings, seed, shots)
+    right = [one for one in grading.grade(pool)[0] if one.correct and "unfinished" not in one.extra]
+    return save_solutions(folder, right) | {"sampled": len(pool)}
+
+
+@stage(version=1)
+def score_solutions(
+    folder: Path,
+    model: Path,
+    data: Path,
+    settings: ScoreSettings,
+    runtime: RuntimeSettings,
+    neutral: str = "",
+) -> Metrics:
+    """Args:
+    neutral: Reads the model's neutral class as `positive` or `negative`, whatever it stores.
+    """
+    opened, solutions = open_model(model, runtime), load_solutions(data)
+    if neutral and opened.readout:
+        right = ("positive", NEUTRAL) if neutral == "positive" else ("positive",)
+        opened = dataclasses.replace(
+            opened, readout=dataclasses.replace(opened.readout, right=right)
+        )
+    scored = score(opened, solutions, settings)
     truncated = sum("truncated" in solution.extra for solution in scored)
     return save_solutions(folder, scored) | {"truncated": truncated}
+
+
+def _problems(folder: Path) -> list[Problem]:
+    problems = []
+    for text, (first, *_) in by_problem(load_solutions(folder)).items():
+        if first.gold_answer is None:
+            raise first.error("samples cannot be graded, for this problem has no gold answer")
+        problems.append(Problem(text, first.gold_answer, first.extra))
+    return problems

@@ -6,10 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from prm_jax import evaluation, files
+from prm_jax.aggregates import aggregate
 from prm_jax.errors import UserError
+from prm_jax.evaluation.first_error import first_error_is_known
 from prm_jax.jobs.data import load_solutions, save_solutions
 from prm_jax.jobs.graph import Metrics, stage
-from prm_jax.records import by_problem
+from prm_jax.records import Solution, by_problem
 
 _CURVES = "by_problem.json"
 _CURVES_VERSION = 1
@@ -19,12 +21,13 @@ _SELECTORS = {
     "weighted": evaluation.weighted_vote,
     "majority": evaluation.majority_vote,
     "pass_at_n": evaluation.pass_at_n,
+    "right_by_wrong_steps": evaluation.right_by_wrong_steps,
 }
 
 
-@stage(version=1)
+@stage(version=2)
 def measure_selection(
-    folder: Path, data: Path, selectors: tuple[str, ...], n: tuple[int, ...]
+    folder: Path, data: Path, selectors: tuple[str, ...], n: tuple[int, ...], rule: str = ""
 ) -> Metrics:
     """Each problem's accuracy under each way of selecting from N samples.
 
@@ -32,10 +35,16 @@ def measure_selection(
 
     Args:
       n: If empty, the powers of two up to the samples that every problem has, and that number.
+      rule: An aggregate of the step scores, in place of the stored score.
     """
     solutions = load_solutions(data)
     if not solutions:
         raise UserError("There are no solutions to choose among: too few problems to hold out.")
+    if rule:
+        solutions = [
+            dataclasses.replace(one, score=aggregate(one.step_scores or (), rule))
+            for one in solutions
+        ]
     sizes = [len(samples) for samples in by_problem(solutions).values()]
     fewest = min(sizes)
     if max(n, default=0) > fewest:
@@ -45,6 +54,7 @@ def measure_selection(
         selectors = tuple(name for name in selectors if name not in _VOTES)
     curves = {name: _SELECTORS[name](solutions, ns) for name in selectors}
     stored = {name: curve.tolist() for name, curve in curves.items()}
+    stored["pass_rate"] = evaluation.pass_at_n(solutions, [1]).tolist()
     files.write_versioned(folder / _CURVES, stored, _CURVES_VERSION)
     means = {name: curve.mean(axis=0).tolist() for name, curve in curves.items()}
     return {"n": ns, "fewest_samples": fewest, "most_samples": max(sizes), **means}
@@ -65,12 +75,57 @@ def measure_steps(
     """
     loaded = [load_solutions(run) for run in runs]
     metrics: Metrics = {"unscored": evaluation.unscored_ratings(loaded[0]), "auroc": None}
-    if len({r.right for r in evaluation.steps.ratings(loaded[0]) if r.score is not None}) < 2:
+    if not all(map(_has_both_kinds, loaded)):
         return metrics
     if minus is None:
         return metrics | {"auroc": evaluation.step_auroc(loaded)}
     others = [load_solutions(run) for run in minus]
     return metrics | {"auroc": evaluation.step_auroc_difference(loaded, others)}
+
+
+@stage(version=1)
+def measure_errors(folder: Path, runs: tuple[Path, ...], validation: tuple[Path, ...]) -> Metrics:
+    """How well scored solutions, one job a seed, find wrong steps: by seed, then over all seeds.
+
+    The first-error threshold is the best one on `validation`, or a half if that cannot tell.
+    """
+    loaded = [load_solutions(run) for run in runs]
+    if not all(map(_has_both_kinds, loaded)):
+        return {"figures": [], "reliability": []}
+    try:
+        tuning = [one for run in validation for one in load_solutions(run)]
+        threshold, tuned = evaluation.best_threshold(tuning), True
+    except UserError:
+        threshold, tuned = 0.5, False
+
+    def figures(group: list[list[Solution]]) -> dict[str, evaluation.Estimate]:
+        known = all(any(map(first_error_is_known, run)) for run in group)
+        first_error = evaluation.first_error_metrics(group, threshold) if known else {}
+        return {
+            "auroc": evaluation.step_auroc(group),
+            **({"f1": first_error["f1"]} if "f1" in first_error else {}),
+            "calibration_error": evaluation.calibration_error(group),
+        }
+
+    by_seed = [figures([run]) for run in loaded]
+    return {
+        "figures": [*by_seed, figures(loaded) if len(loaded) > 1 else by_seed[0]],
+        "threshold": threshold,
+        "threshold_tuned": tuned,
+        "reliability": [
+            (one.mean_score, *one.share_right) for one in evaluation.reliability(loaded)
+        ],
+    }
+
+
+@stage(version=1)
+def measure_length_bias(folder: Path, runs: tuple[Path, ...]) -> Metrics:
+    bias = evaluation.length_bias([load_solutions(run) for run in runs])
+    return bias._asdict() | {"bins": [one._asdict() for one in bias.bins]}
+
+
+def _has_both_kinds(solutions: list[Solution]) -> bool:
+    return len({r.right for r in evaluation.steps.ratings(solutions) if r.score is not None}) == 2
 
 
 @stage(version=1)

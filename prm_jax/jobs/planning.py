@@ -49,6 +49,7 @@ class Planner:
         runtime = from_section(RuntimeSettings, config.runtime)
         # `auto` means another precision on another machine, and so other results.
         self.runtime = dataclasses.replace(runtime, dtype=Runtime.create(runtime).dtype)
+        self.role = ""  # Begins the names of a second model's jobs, as in `large-`.
         self.source = functools.cache(self._source)
 
     def read(self, name: str, key: str, part: data.Part, grade: str = "none") -> Job:
@@ -82,10 +83,11 @@ class Planner:
         solutions: tuple[Job, Job],
         settings: TrainSettings,
         seed: int,
+        name: str = "",
     ) -> Job:
         """Trains on the first of `solutions`, and holds out the second."""
         return training.train_reward_model.job(
-            f"train-{variant.label}-lr{settings.learning_rate:g}-seed{seed}",
+            f"train-{name or variant.label}-lr{settings.learning_rate:g}-seed{seed}",
             model=start,
             variant=variant,
             lora=from_section(LoraSettings, self.config.lora),
@@ -96,23 +98,32 @@ class Planner:
             seed=seed,
         )
 
-    def score(self, model: Job, solutions: Job) -> Job:
-        what = solutions.name.partition("-")[2].partition("-seed")[0]
+    def subject(self, job: Job) -> str:
+        """A job's name without its verb and seed, for the names of the jobs that follow it."""
+        return job.name.partition("-")[2].partition("-seed")[0]
+
+    def score(self, model: Job, solutions: Job, **reading: str) -> Job:
+        what = "-".join([self.subject(solutions), *reading.values()])
         return inference.score_solutions.job(
             f"score-{what}-by-{model.name.partition('-')[2]}",
             model=model,
             data=solutions,
             settings=from_section(ScoreSettings, self.config.score),
             runtime=self.runtime,
+            **reading,
         )
 
     def _source(self, key: str) -> data.Source:
         if not self.config[key]:
             raise UserError(f"This config needs a data file: set --config.{key}=FILE.")
         where = {"data.test": "data.read_test", "data.pool": "data.read_pool"}.get(key, "data.read")
+        return self.source_at(self.config[key], where, key)
+
+    def source_at(self, path: str, where: str, key: str) -> data.Source:
+        """A source that the config's `key` names, to be read as its section `where` says."""
         values = self.config[where]
         options = from_section(readers.ReadOptions, values, split=unescape(values.split))
-        source = data.Source(self.config[key], options, where)
+        source = data.Source(path, options, where)
         try:
             source.fingerprint  # noqa: B018
         except UserError as error:
@@ -128,15 +139,13 @@ class GeneratorPlanner(Planner):
         self.task = Plugin.from_section(config.task)
 
     def generator(self, seed: int) -> Job:
-        def demonstrations(split: str, count: int, seed: int) -> Job:
-            return self._references(f"{split}-demonstrations", split, count, seed, demonstrate=True)
-
+        config = self.config
         return training.train_generator.job(
-            f"train-generator-seed{seed}",
+            f"train-{self.role}generator-seed{seed}",
             model=self.backbone,
-            data=demonstrations("train", self.config.generator.demonstrations, seed),
-            validation=demonstrations(
-                "validation", self.config.pools.validation_problems, self.config.data.seed
+            data=self._demonstrations("train", config.generator.demonstrations, seed),
+            validation=self._demonstrations(
+                "validation", config.pools.validation_problems, config.data.seed
             ),
             settings=from_section(TrainSettings, self.config.generator.train),
             runtime=self.runtime,
@@ -148,16 +157,18 @@ class GeneratorPlanner(Planner):
         samples = self.config.pools[f"{split}_samples"]
         return self.sample(split, self.problems(split, seed), samples, seed)
 
-    def sample(self, name: str, problems: Job, samples: int, seed: int) -> Job:
+    def sample(
+        self, name: str, problems: Job, samples: int, seed: int, checked: bool = True
+    ) -> Job:
         return inference.sample_pool.job(
-            f"sample-{name}-seed{seed}",
+            f"sample-{self.role}{name}-seed{seed}",
             model=self.generator(seed),
             data=problems,
             samples=samples,
             settings=from_section(SampleSettings, self.config.generator.sample),
             runtime=self.runtime,
             seed=zlib.crc32(f"{name} {seed}".encode()) >> 1,
-            task=self.task,
+            task=self.task if checked else None,
         )
 
     def problems(self, split: str, seed: int) -> Job:
@@ -165,9 +176,9 @@ class GeneratorPlanner(Planner):
         count = self.config.pools[f"{split if split in SPLITS else 'test'}_problems"]
         # The generator's own problems are drawn with `seed`; these are other ones.
         draw = -1 - seed if split == "train" else self.config.data.seed
-        return self._references(f"{split}-problems", split, count, draw)
+        return self.references(f"{split}-problems", split, count, draw)
 
-    def _references(
+    def references(
         self, name: str, split: str, count: int, seed: int, demonstrate: bool = False
     ) -> Job:
         return data.write_references.job(
@@ -177,4 +188,20 @@ class GeneratorPlanner(Planner):
             problems=count,
             seed=seed,
             demonstrate=demonstrate,
+        )
+
+    def _demonstrations(self, split: str, count: int, seed: int) -> Job:
+        section = self.config.generator
+        written = self.references(f"{split}-demonstrations", split, count, seed, demonstrate=True)
+        if not section.shots:
+            return written
+        return inference.sample_demonstrations.job(
+            f"sample-{self.role}{split}-demonstrations-seed{seed}",
+            model=self.backbone,
+            data=written,
+            examples=self.references("examples", "train", section.shots, seed),
+            samples=section.attempts,
+            settings=from_section(SampleSettings, section.sample),
+            runtime=self.runtime,
+            seed=seed,
         )

@@ -15,8 +15,8 @@ def choose(
     """`count` solutions a problem, or all of a problem that has no more.
 
     `convincing` takes 80% from the best-scored wrong answers and the rest from the best-scored of
-    all that remain. `uncertain` takes those whose labels the scores leave most in doubt. `uniform` needs
-    no scores, and a larger count adds to a smaller.
+    all that remain. `uncertain` takes those whose labels the scores leave most in doubt.
+    `uniform` needs no scores, and a larger count adds to a smaller.
     """
     if strategy not in STRATEGIES:
         raise unknown_name("strategy", strategy, STRATEGIES)

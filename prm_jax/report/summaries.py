@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from prm_jax import evaluation
-from prm_jax.jobs import data, inference, measures, training
+from prm_jax.jobs import data, inference, labelling, measures, training
 from prm_jax.jobs.graph import Job
 from prm_jax.jobs.workdir import Workdir
 from prm_jax.report.results import ALL_SEEDS, Result
@@ -74,6 +74,15 @@ def _note(job: Job, metrics: dict) -> str:
             + ("." if lucky is None else f", {lucky:,} of them by wrong steps.")
             + _listed(doubtful)
         )
+    if job.stage is data.write_references and job.arguments["task"].name != "arithmetic":
+        task = job.arguments["task"].label
+        return f"`{job.name}`: {metrics['problems']:,} problems of the task `{task}`."
+    if job.stage is inference.sample_demonstrations:
+        return f"`{job.name}`: kept the {metrics['solutions']:,} right of {metrics['sampled']:,}."
+    if job.stage is labelling.label_solutions and metrics["withheld"]:
+        return f"`{job.name}`: {metrics['withheld']:,} of {metrics['solutions']:,} got no labels."
+    if job.stage is labelling.choose_solutions and metrics["problems_with_fewer"]:
+        return f"`{job.name}`: {metrics['problems_with_fewer']:,} problems have fewer to choose."
     if job.stage is measures.measure_selection:
         if set(job.arguments["selectors"]) - set(metrics):
             return "There is no vote: some right solutions give no answer that could be found."

@@ -1,0 +1,12 @@
+"""Four ways from one three-class model's outputs to a solution's score."""
+
+from ml_collections import ConfigDict
+
+from prm_jax.presets import rewards
+
+
+def get_config(scale: str = "demo") -> ConfigDict:
+    config = rewards.base(scale)
+    config.experiment = "scoring_rules"
+    config.aggregates = ("product", "minimum")
+    return config

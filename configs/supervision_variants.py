@@ -1,0 +1,52 @@
+"""The field's ways to supervise a reward model, on the same solutions and training budget."""
+
+from ml_collections import ConfigDict
+
+from prm_jax.jobs.config import LabelerSection, SupervisionSection
+from prm_jax.presets import rewards
+
+_GIVEN = {"name": ""}
+_HARD = {"name": "process", "classes": 2}
+_METHODS = [
+    ("process", {"name": "process"}, _GIVEN),
+    ("outcome", {"name": "outcome"}, _GIVEN),
+    ("mixed", {"name": "mixed"}, _GIVEN),
+    ("pqm", {"name": "pqm"}, _GIVEN),
+    ("implicit", {"name": "implicit"}, _GIVEN),
+    ("math_shepherd", {"name": "soft"}, {"name": "rollouts", "soft": False}),
+    ("math_shepherd_soft", {"name": "soft"}, {"name": "rollouts", "soft": True}),
+    ("omega_prm", _HARD, {"name": "bisection"}),
+    ("judge", _HARD, {"name": "judge"}),
+    ("consensus", _HARD, {"name": "consensus"}),
+    ("confidence", {"name": "confidence"}, {"name": "judge"}),
+]
+
+
+def get_config(scale: str = "demo") -> ConfigDict:
+    config = rewards.ablation(scale)
+    config.experiment = "supervision_variants"
+    del config.process, config.outcome
+    config.method = (
+        ConfigDict()
+    )  # By row: a supervision, and a labeler unless labels are `labeler`'s.
+    for name, supervision, labeler in _METHODS:
+        config.method[name] = ConfigDict()
+        config.method[name].supervision = SupervisionSection(supervision)
+        config.method[name].labeler = LabelerSection(labeler)
+    config.methods = tuple(name for name, _, _ in _METHODS)  # The rows to run.
+    config.own = SupervisionSection({"name": ""})  # A further row: your file.
+    config.own_labeler = LabelerSection({"name": ""})  # Likewise, under process supervision.
+    if scale in ("smoke", "demo"):  # The judge is trained here, and reads no instructions.
+        for name in ("judge", "consensus", "confidence"):
+            config.method[name].labeler.prompt = "compact"
+    if scale == "demo":
+        config.pools.train_problems = 1000
+    elif scale == "real":  # Rollouts need gold answers, and ranking whole solutions.
+        config.train.steps = 16
+        config.data.train_problems = 3
+        config.generator.sample.max_tokens = 128
+    elif scale == "full":
+        config.data.train = ""
+        config.labeler.name = "reward_model"
+        config.pools.train_samples = 8
+    return config

@@ -1,0 +1,12 @@
+"""Three kinds of supervision from one large reward model, against the amount of data."""
+
+from ml_collections import ConfigDict
+
+from prm_jax.presets import rewards
+
+
+def get_config(scale: str = "demo") -> ConfigDict:
+    config = rewards.small_scale(scale)
+    config.experiment = "synthetic_supervision"
+
+    return config

@@ -1,0 +1,205 @@
+"""Plans who labels the training solutions, and the outcome and process models that they train."""
+
+import dataclasses
+import functools
+from typing import Any
+
+from prm_jax.errors import UserError, unknown_name
+from prm_jax.inference.sampler import SampleSettings
+from prm_jax.inference.scorer import ScoreSettings
+from prm_jax.inference.server import ServerSettings
+from prm_jax.jobs import data, labelling, training
+from prm_jax.jobs.backbone import Backbone
+from prm_jax.jobs.config import from_section
+from prm_jax.jobs.graph import Job
+from prm_jax.jobs.plugin import Plugin
+from prm_jax.jobs.rewards import RewardPlanner, Sets
+from prm_jax.training.settings import TrainSettings
+
+
+class LabelPlanner(RewardPlanner):
+    """Also reads `labeler`, `large`, `judge`, `server`, `process` and `outcome`."""
+
+    @functools.cached_property
+    def labeler(self) -> Plugin | None:
+        """None leaves solutions the labels that they came with."""
+        return Plugin.from_section(self.config.labeler) if self.config.labeler.name else None
+
+    @property
+    def has_labels(self) -> bool:
+        return self.labeler is not None or self.contents.labels
+
+    def require_labels(self) -> None:
+        if not self.has_labels:
+            raise UserError(
+                "This experiment needs step labels: set data.train to a labelled file, or "
+                "labeler.name to a labeler."
+            )
+
+    def labelled(
+        self,
+        sets: Sets,
+        seed: int,
+        labeler: Plugin | None = None,
+        tag: str = "",
+        model: Job | None = None,
+    ) -> Sets:
+        """With training and validation solutions labelled anew. Test labels never change.
+
+        Args:
+          labeler: By default the config's.
+          model: The reward model for a labeler that needs one. By default the large one.
+        """
+        labeler = labeler or self.labeler
+        if labeler is None:
+            return sets
+        needs = self._needs(labeler, seed, model)
+        train, validation = (
+            labelling.label_solutions.job(
+                f"label-{self.subject(job)}-{tag or labeler.label}-seed{seed}",
+                data=job,
+                labeler=labeler,
+                task=self.task,
+                seed=seed,
+                **needs,
+            )
+            for job in (sets.train, sets.validation)
+        )
+        return sets._replace(train=train, validation=validation)
+
+    def with_derived_outcomes(self, sets: Sets) -> Sets:
+        """With verdicts that follow from the step labels, so that both have one labeler."""
+        train, validation = (
+            labelling.derive_outcomes.job(f"derive-{job.name.partition('-')[2]}", data=job)
+            for job in (sets.train, sets.validation)
+        )
+        return sets._replace(train=train, validation=validation)
+
+    @functools.cached_property
+    def variants(self) -> dict[str, Plugin]:
+        """The supervision of the arms `process` and `outcome`, as far as the data allow."""
+        config = self.config
+        if config.outcome_data not in (known := ["same", "samples"]):
+            raise unknown_name("outcome_data", config.outcome_data, known)
+        if config.outcome_data == "samples" and not self.has_generator:
+            raise UserError("outcome_data=samples needs problems to sample for: set task.name.")
+        variants = {arm: Plugin.from_section(config[arm]) for arm in ("process", "outcome")}
+        if not self.has_labels:
+            del variants["process"]
+        needs_verdicts = (config.outcome_data, config.outcome.name) == ("same", "outcome")
+        if needs_verdicts and not self.contents.verdicts:
+            variants["outcome"] = dataclasses.replace(
+                variants["outcome"], name="outcome_from_steps"
+            )
+        return variants
+
+    def variant_notes(self) -> list[str]:
+        notes = [
+            f"Arm `{arm}` trains with the supervision `{variant.name}`."
+            for arm, variant in self.variants.items()
+            if variant.name != arm
+        ]
+        if "process" not in self.variants:
+            notes.append("The training solutions have no step labels, so there is no process arm.")
+        return notes
+
+    def arm(self, name: str, seed: int) -> Job:
+        """The model of the arm `process` or `outcome`."""
+        sets, config = self.labelled(self.sets(seed), seed), self.config
+        if name == "process":
+            self.require_labels()
+            return self.trained(sets, self.variants[name], seed)
+        if config.outcome_data == "samples":
+            train, validation = self.pool("train", seed), self.pool("validation", seed)
+            sets = sets._replace(train=train, validation=validation)
+        epochs = config.outcome_epochs or config.train.epochs
+        return self.trained(sets, self.variants[name], seed, epochs=epochs)
+
+    def large_model(self) -> Backbone | Job:
+        """The reward model that stands in for people. Like the paper's, one serves all seeds."""
+        section, seed = self.config.large, self.config.data.seed
+        if section.trained:
+            return Backbone(pretrained=section.trained)
+        large = self.of_size(section, "large")
+        start = large.backbone if section.data else large.generator(seed)
+        settings = from_section(TrainSettings, section.train)
+        variant = Plugin.named("supervision", "process")
+        return self.reward_model(
+            start, variant, self._large_data(), settings, seed, "large-process"
+        )
+
+    def large_training_data(self) -> list[Job]:
+        """What the labeler's reward model was trained on, if that is a file."""
+        uses_it = self.labeler and self.labeler.build().needs == "reward_model"
+        from_file = self.config.large.data and not self.config.large.trained
+        return [self._large_data()[0]] if uses_it and from_file else []
+
+    def _large_data(self) -> tuple[Job, Job]:
+        """True labels: a file's, or the checker's on samples of the large model's own generator."""
+        config, seed = self.config, self.config.data.seed
+        if config.large.data:
+            train, validation = (
+                self.read(name, "large.data", data.Part((fraction,), take, count, seed))
+                for fraction in [config.data.validation_fraction]
+                for name, take, count in [
+                    ("large-train", None, 0),
+                    ("large-validation", 0, config.data.validation_problems),
+                ]
+            )
+            return train, validation
+        if not self.has_generator or self.task.build().check_steps is None:
+            raise UserError(
+                "The large model needs true step labels: set large.data to a labelled file, or "
+                "large.trained to a reward model."
+            )
+        large = self.of_size(config.large, "large")
+        # No seed of an experiment draws these problems.
+        problems = self.references("large-problems", "train", config.large.problems, -(2**31))
+        samples = config.large.samples
+        train = large.sample("train", problems, samples, seed)
+        return train, large.sample("validation", self.problems("validation", seed), samples, seed)
+
+    def _judge(self) -> Backbone | Job:
+        """A pretrained model, or the large generator once it has learnt to name first errors."""
+        section, seed = self.config.judge, self.config.data.seed
+        if section.pretrained:
+            return Backbone(pretrained=section.pretrained)
+        if self.config.large.model.pretrained:
+            raise UserError("A judge needs judge.pretrained or judge.server.url.")
+        train, validation = (
+            labelling.write_judge_lessons.job(f"write-lessons-{self.subject(job)}", data=job)
+            for job in self._large_data()
+        )
+        return training.train_generator.job(
+            "train-judge",
+            model=self.of_size(self.config.large, "large").generator(seed),
+            data=train,
+            validation=validation,
+            settings=from_section(TrainSettings, self.config.large.train),
+            runtime=self.runtime,
+            seed=seed,
+        )
+
+    def _needs(self, labeler: Plugin, seed: int, model: Job | None) -> dict[str, Any]:
+        """The arguments that give a labeler its models. No others enter its job's hash."""
+        config, needs = self.config, labeler.build().needs
+        if not needs:
+            return {}
+        if needs == "reward_model":
+            settings = from_section(ScoreSettings, config.score)
+            return {
+                "model": model or self.large_model(),
+                "settings": settings,
+                "runtime": self.runtime,
+            }
+        sample = from_section(SampleSettings, config.generator.sample)
+        arguments: dict[str, Any] = {"settings": sample, "runtime": self.runtime}
+        if "generator" in needs and config.server.url:
+            arguments["server"] = from_section(ServerSettings, config.server)
+        elif "generator" in needs:
+            arguments["model"] = self.generator(seed) if self.has_generator else self.backbone
+        if "judge" in needs and config.judge.server.url:
+            arguments["judge_server"] = from_section(ServerSettings, config.judge.server)
+        elif "judge" in needs:
+            arguments["judge"] = self._judge()
+        return arguments

@@ -1,0 +1,196 @@
+"""Reward models on trial: the jobs that measure each over seeds, and the results that they give."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from prm_jax import evaluation
+from prm_jax.jobs import data, graph, measures
+from prm_jax.jobs.graph import Job
+from prm_jax.jobs.rewards import RewardPlanner, Sets, selection
+from prm_jax.jobs.supervised import LabelPlanner
+from prm_jax.jobs.workdir import Workdir
+from prm_jax.report import summaries
+from prm_jax.report.results import ALL_SEEDS, Findings, Plan, Result, Table
+
+STEP_METRICS = ("auroc", "f1", "calibration_error")
+
+
+@dataclasses.dataclass(frozen=True)
+class Curve:
+    """One way of choosing among N samples, measured by one job a seed."""
+
+    jobs: Mapping[int, Job]
+    selector: str = "best_of_n"
+
+    def exists(self, workdir: Workdir) -> bool:
+        """A vote does not, where solutions give no answer to vote with."""
+        return bool(self.jobs) and all(
+            self.selector in workdir.metrics(j) for j in self.jobs.values()
+        )
+
+    def values(self, workdir: Workdir) -> np.ndarray:
+        """[seeds, problems, N]"""
+        folders = map(workdir.folder, self.jobs.values())
+        return np.stack([measures.load_curves(folder, self.selector) for folder in folders])
+
+    def ns(self, workdir: Workdir) -> list[int]:
+        return workdir.metrics(next(iter(self.jobs.values())))["n"]
+
+
+def baselines(planner: RewardPlanner, pools: Mapping[int, Job | None]) -> dict[str, Curve]:
+    """What needs no reward model: the majority vote, and a perfect choice."""
+    ns = tuple(planner.config.n)
+    jobs = {s: selection(pool, ("majority", "pass_at_n"), ns) for s, pool in pools.items() if pool}
+    return {"majority": Curve(jobs, "majority"), "oracle": Curve(jobs, "pass_at_n")}
+
+
+class Trial:
+    """One arm at one point, with a model a seed: its best-of-N, and how well it finds errors."""
+
+    def __init__(
+        self,
+        planner: RewardPlanner,
+        models: Mapping[int, Job],
+        arm: str,
+        x: float | None = None,
+        setting: Mapping[str, Any] | None = None,
+        sets: Mapping[int, Sets] | None = None,
+    ) -> None:
+        self.arm, self.x, self.setting, self.models = arm, x, setting or {}, models
+        sets = sets or {seed: planner.sets(seed) for seed in models}
+
+        def scored(pick: str) -> dict[int, Job]:
+            found = {seed: getattr(sets[seed], pick) for seed in models}
+            return {seed: planner.score(models[seed], job) for seed, job in found.items() if job}
+
+        self.scored_pools, self.scored_steps = scored("pool"), scored("labelled")
+        ns = tuple(planner.config.n)
+        self.curve = Curve(
+            {seed: selection(job, ("best_of_n",), ns) for seed, job in self.scored_pools.items()}
+        )
+        self.errors = None
+        if self.scored_steps:
+            self.errors = measures.measure_errors.job(
+                f"measure-errors-{planner.subject(next(iter(models.values())))}",
+                runs=tuple(self.scored_steps.values()),
+                validation=tuple(scored("validation").values()) if planner.contents.labels else (),
+            )
+
+    @property
+    def jobs(self) -> list[Job]:
+        return [*self.models.values(), *self.curve.jobs.values(), *filter(None, [self.errors])]
+
+    def result(self, seed: int | str, metric: str, *figures: float) -> Result:
+        return Result(self.arm, seed, self.x, metric, *figures)._replace(setting=self.setting)
+
+    def accuracies(self, workdir: Workdir) -> np.ndarray:
+        """At the largest N: [seeds, problems]."""
+        return self.curve.values(workdir)[..., -1]
+
+    def accuracy_results(self, workdir: Workdir) -> Iterator[Result]:
+        if self.curve.jobs:
+            for seed, values in by_seed(self.models, self.accuracies(workdir)):
+                yield self.result(seed, "accuracy", *evaluation.accuracy_estimate(values))
+
+    def lead_over(self, other: "Trial", workdir: Workdir) -> Iterator[Result]:
+        """This accuracy less the other's, paired by seed and problem."""
+        if self.curve.jobs:
+            gaps = self.accuracies(workdir) - other.accuracies(workdir)
+            for seed, values in by_seed(self.models, gaps):
+                result = self.result(seed, "accuracy", *evaluation.mean_estimate(values, (-1, 1)))
+                yield result._replace(arm=f"{self.arm}-{other.arm}")
+
+    def step_results(
+        self, workdir: Workdir, metrics: Sequence[str] = STEP_METRICS
+    ) -> Iterator[Result]:
+        stored = workdir.metrics(self.errors)["figures"] if self.errors else []
+        for seed, figures in zip([*self.models, ALL_SEEDS], stored, strict=False):
+            yield from (self.result(seed, m, *figures[m]) for m in metrics if m in figures)
+
+    def count_results(self, metric: str, values: Sequence[float | None]) -> Iterator[Result]:
+        """A figure that each seed has exactly, such as a realised rate, and its mean."""
+        known = {seed: x for seed, x in zip(self.models, values, strict=True) if x is not None}
+        if known:
+            for seed, value in [*known.items(), (ALL_SEEDS, np.mean(list(known.values())))]:
+                yield self.result(seed, metric, float(value))
+
+
+def by_seed(seeds: Iterable[int], values: np.ndarray) -> list[tuple[int | str, np.ndarray]]:
+    """Each seed's part of `values[seeds, ...]`, and then all of them."""
+    return [*zip(seeds, values, strict=True), (ALL_SEEDS, values)]
+
+
+def curve_results(
+    workdir: Workdir, curves: Mapping[str, Curve], differences: Sequence[tuple[str, str]] = ()
+) -> list[Result]:
+    """Accuracy against N for the arms that exist, and for the differences between them."""
+    curves = {arm: curve for arm, curve in curves.items() if curve.exists(workdir)}
+    if not curves:
+        return []
+    first = next(iter(curves.values()))
+    seeds, ns = list(first.jobs), first.ns(workdir)
+    values = {arm: curve.values(workdir) for arm, curve in curves.items()}
+    results = [r for arm in values for r in summaries.accuracy_results(arm, values[arm], seeds, ns)]
+    for a, b in differences:
+        if a in values and b in values:
+            gap = values[a] - values[b]
+            results += summaries.accuracy_results(f"{a}-{b}", gap, seeds, ns, difference=True)
+    return results
+
+
+def best_of(workdir: Workdir, trial: Trial) -> str:
+    return f"best-of-{trial.curve.ns(workdir)[-1]}" if trial.curve.jobs else "best-of-N"
+
+
+def threshold_note(workdir: Workdir, trials: Iterable[Trial]) -> str:
+    stored = [workdir.metrics(trial.errors) for trial in trials if trial.errors]
+    tuned = {metrics["threshold_tuned"] for metrics in stored if metrics["figures"]}
+    sources = {
+        True: "the one with the best F1 on validation problems, for each arm over all its seeds",
+        False: "0.5 where no validation labels could choose one",
+    }
+    source = ", or ".join(sources[kind] for kind in sorted(tuned, reverse=True))
+    return f"F1 is ProcessBench's, for the first wrong step. Its threshold is {source}."
+
+
+def step_table(
+    workdir: Workdir, trials: Sequence[Trial], metrics: Sequence[str] = STEP_METRICS, **more: Any
+) -> Table:
+    results = [result for trial in trials for result in trial.step_results(workdir, metrics)]
+    title = "How well the reward models find wrong steps"
+    note = threshold_note(workdir, trials)
+    return Table("step_metrics", title, results, percent=("f1",), note=note, **more)
+
+
+def plan_of(
+    planner: LabelPlanner,
+    wanted: Iterable[Job],
+    tables: Callable[[Workdir], Iterable[Table]],
+    viewed: Mapping[str, Trial],
+    notes: Sequence[str] = (),
+    also_tested_on: Sequence[Job] = (),
+) -> Plan:
+    """A plan whose findings are the tables that have results, and the notes of all its jobs.
+
+    Args:
+      viewed: The trials whose first seed's scores the report's viewer shows, by name.
+    """
+    seeds = planner.config.seeds
+    also_trained_on = planner.large_training_data()
+    overlaps = [j for s in seeds for j in planner.overlap(s, also_trained_on, also_tested_on)]
+    jobs = graph.in_order([*overlaps, *wanted])
+
+    def findings(workdir: Workdir) -> Findings:
+        shown = {name: trial.scored_pools or trial.scored_steps for name, trial in viewed.items()}
+        scored = {
+            name: data.solutions_file(workdir.folder(by[seeds[0]]))
+            for name, by in shown.items()
+            if by
+        }
+        all_notes = [*notes, *summaries.job_notes(workdir, jobs)]
+        return Findings([one for one in tables(workdir) if one.results], all_notes, scored=scored)
+
+    return Plan(jobs, findings)
