@@ -1,0 +1,132 @@
+"""The compiled parts of a search: beams branch by copying their KV cache, and grow by one step."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from prm_jax.data.packing import Tokens
+from prm_jax.inference.decoding import choose
+from prm_jax.inference.sampler import SampleSettings
+from prm_jax.inference.search_delimiter import ENDED, START
+from prm_jax.model import heads
+from prm_jax.model.decoder import Cache, Decoder, Params
+
+
+class Rows(NamedTuple):
+    """One beam a row.
+
+    Attributes:
+      hidden: After its last token.
+      following: A draw of the token after its last step, or -1 before the first. The end token here
+        finishes the beam, so that finishing does not take a round of its own.
+    """
+
+    cache: Cache
+    hidden: Array
+    following: Array
+
+
+class Grown(NamedTuple):
+    """What each row wrote in one round."""
+
+    ids: Array  # [rows, most_tokens]
+    count: Array
+    state: Array  # Of `step_automaton`.
+
+
+@functools.partial(jax.jit, static_argnames=["decoder", "beams", "room"])
+def start(
+    decoder: Decoder, params: Params, prompts: Array, lengths: Array, beams: int, room: int
+) -> Rows:
+    """Computes each of the right-padded prompts once, for `beams` rows with `room` free slots."""
+    length = prompts.shape[1]
+    positions = jnp.broadcast_to(jnp.arange(length), prompts.shape)
+    tokens = Tokens(prompts, positions, jnp.full_like(positions, length))
+    hidden, layers = decoder.prefill(params, tokens)
+
+    def for_each_beam(x: Array) -> Array:
+        return decoder.runtime.split_rows(jnp.repeat(x, beams, axis=0))
+
+    def with_room(x: Array) -> Array:
+        return for_each_beam(jnp.pad(x, [(0, 0), (0, room)] + [(0, 0)] * (x.ndim - 2)))
+
+    layers, filled = jax.tree.map(with_room, (layers, positions < lengths[:, None]))
+    last = heads.gather(hidden, lengths[:, None] - 1)[:, 0]
+    following = for_each_beam(jnp.full(len(prompts), -1, jnp.int32))
+    return Rows(Cache(layers, filled, jnp.int32(length)), for_each_beam(last), following)
+
+
+@functools.partial(jax.jit, static_argnames=["decoder", "settings", "most_tokens"])
+def grow(
+    decoder: Decoder,
+    params: Params,
+    rows: Rows,
+    parents: Array,
+    allowed: Array,
+    keys: Array,
+    automaton: Array,
+    end_id: int,
+    settings: SampleSettings,
+    most_tokens: int,
+) -> tuple[Rows, Grown]:
+    """Each row continues row `parents[row]` to a delimiter, the end token or `allowed[row]` tokens.
+
+    Args:
+      allowed: At most `most_tokens`, and 0 for an idle row.
+      keys: [rows]: a beam's own key makes it independent of its batch.
+    """
+    cache = _branch(decoder, rows.cache, parents, allowed > 0)
+    first_position, following = cache.filled.sum(-1), rows.following[parents]
+
+    def draw(hidden: Array, index: Array | int) -> Array:
+        own_keys = jax.vmap(jax.random.fold_in, (0, None))(keys, index)
+        logits = heads.token_logits(params, hidden)
+        return choose(logits, own_keys, settings.temperature, settings.top_p, settings.top_k)
+
+    def step(at: _Progress) -> _Progress:
+        ids = draw(at.hidden, at.done)
+        # The parent has had its chance to end here. Its own draw stands in for a second one, which
+        # gives exactly the distribution of the first token of a solution that goes on.
+        ids = jnp.where((at.done == 0) & (ids == end_id) & (following >= 0), following, ids)
+        hidden, cache = decoder.extend(params, ids, first_position + at.done, at.cache)
+        cache = cache._replace(filled=jnp.where(at.active[:, None], cache.filled, at.cache.filled))
+        grown = Grown(
+            at.grown.ids.at[:, at.done].set(ids),
+            at.grown.count + at.active,
+            jnp.where(at.active, automaton[at.grown.state, ids], at.grown.state),
+        )
+        active = at.active & (ids != end_id) & (grown.state != ENDED) & (grown.count < allowed)
+        hidden = jnp.where(at.active[:, None], hidden, at.hidden)
+        return _Progress(at.done + 1, active, hidden, cache, grown)
+
+    zeros = jnp.zeros_like(parents)
+    nothing = Grown(jnp.zeros((len(parents), most_tokens), jnp.int32), zeros, zeros + START)
+    begin = _Progress(jnp.int32(0), allowed > 0, rows.hidden[parents], cache, nothing)
+    end = jax.lax.while_loop(lambda at: at.active.any(), step, begin)
+    return Rows(end.cache, end.hidden, draw(end.hidden, most_tokens)), end.grown
+
+
+class _Progress(NamedTuple):
+    done: Array  # Tokens so far in this round.
+    active: Array
+    hidden: Array
+    cache: Cache
+    grown: Grown
+
+
+def _branch(decoder: Decoder, cache: Cache, parents: Array, live: Array) -> Cache:
+    """The parents' caches, without the gaps that padding and shorter steps have left.
+
+    All rows write to the same slot, so with the gaps a cache would need room for the sum of every
+    round's longest step.
+    """
+    filled = cache.filled[parents] & live[:, None]
+    slots = jnp.argsort(~filled, axis=-1, stable=True)
+    layers = jax.tree.map(
+        lambda x: decoder.runtime.split_rows(x[parents[:, None], slots]), cache.layers
+    )
+    lengths = filled.sum(-1)
+    return Cache(layers, jnp.arange(filled.shape[1]) < lengths[:, None], lengths.max())

@@ -1,0 +1,140 @@
+"""The two models of a search: one writes the next steps, and one scores them."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+
+from prm_jax.data.packing import pack
+from prm_jax.inference import search_decoding
+from prm_jax.inference.sampler import SampleSettings
+from prm_jax.inference.scorer import ScoreSettings, step_logits
+from prm_jax.inference.search_delimiter import ENDED, step_automaton
+from prm_jax.inference.search_selection import IDLE, Beam, SearchSettings, StepScores
+from prm_jax.model.folder import Model
+from prm_jax.model.runtime import ROW_AXES
+from prm_jax.records import Solution
+
+_SHORTEST_PROMPT = 16
+
+
+class Grower:
+    """The beams of one batch of problems, with the generator's cache for each.
+
+    Args:
+      numbers: Each problem's place among all, from which its random numbers come.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        prompts: Sequence[np.ndarray],
+        numbers: Sequence[int],
+        search: SearchSettings,
+        settings: SampleSettings,
+        seed: int,
+    ) -> None:
+        self._model, self._settings, self._seed = model, settings, seed
+        self._most_tokens = min(search.max_step_tokens, settings.max_tokens)
+        self._automaton = step_automaton(model.renderer, model.decoder.architecture.vocabulary)
+        self._names = np.repeat(numbers, search.n), np.tile(np.arange(search.n), len(numbers))
+        self._read = functools.cache(self._read_steps)
+        self._round = 0
+        lengths = np.array([len(prompt) for prompt in prompts], np.int32)
+        # Doubling keeps the compiled shapes few.
+        length = max(_SHORTEST_PROMPT, 1 << (int(lengths.max()) - 1).bit_length())
+        padded = np.stack([np.pad(prompt, (0, length - len(prompt))) for prompt in prompts])
+        # A step of the shortest beam is written after the last token of the longest.
+        room = settings.max_tokens + self._most_tokens
+        self.rows = search_decoding.start(
+            model.decoder, model.params, padded, lengths, search.n, room
+        )
+        self.ids: list[tuple[int, ...]] = [()] * (len(prompts) * search.n)
+
+    def grow(self, parents: np.ndarray) -> dict[int, Beam]:
+        """Extends each parent by a step. Rows beyond `parents` are idle."""
+        model, max_tokens = self._model, self._settings.max_tokens
+        parents = np.pad(parents, (0, len(self.ids) - len(parents)), constant_values=IDLE)
+        live = parents != IDLE
+        self.ids = [() if parent == IDLE else self.ids[parent] for parent in parents.tolist()]
+        left = max_tokens - np.array([len(ids) for ids in self.ids])
+        self.rows, grown = search_decoding.grow(
+            model.decoder,
+            model.params,
+            self._placed(self.rows),
+            np.where(live, parents, np.arange(len(parents))).astype(np.int32),
+            (live * np.minimum(left, self._most_tokens)).astype(np.int32),
+            _keys(jax.random.key(self._seed), self._round, *self._names),
+            self._automaton,
+            model.renderer.end_id,
+            self._settings,
+            self._most_tokens,
+        )
+        self._round += 1
+        grown, following = jax.device_get((grown, self.rows.following))
+        end_id, beams = model.renderer.end_id, {}
+        for row in np.flatnonzero(live).tolist():
+            before = len(self.ids[row])
+            ids = self.ids[row] + tuple(grown.ids[row, : grown.count[row]].tolist())
+            goes_on = ids[-1] != end_id and grown.state[row] == ENDED and len(ids) < max_tokens
+            self.ids[row] = ids = (*ids, end_id) if goes_on and following[row] == end_id else ids
+            cost = len(ids), len(ids) - before
+            if ids[-1] == end_id:
+                beams[row] = Beam(self._read(ids[:-1], False), "finished", *cost)
+            else:
+                status = "open" if goes_on else "unfinished"
+                beams[row] = Beam(self._read(ids, goes_on), status, *cost)
+        return beams
+
+    def _placed(self, rows: search_decoding.Rows) -> search_decoding.Rows:
+        """With the same shardings in every round, since another would be compiled anew."""
+        sharding = self._model.decoder.runtime.sharding
+        shardings = jax.tree.map(lambda x: sharding(ROW_AXES) if x.ndim else sharding(), rows)
+        placed: search_decoding.Rows = jax.device_put(rows, shardings)
+        return placed
+
+    def _read_steps(self, ids: tuple[int, ...], whole_only: bool) -> tuple[str, ...]:
+        renderer = self._model.renderer
+        steps = renderer.read_steps(ids)
+        if not whole_only:
+            return steps
+        # The token that ends the delimiter may also begin the next step.
+        text = str(renderer.tokenizer.decode(list(ids), clean_up_tokenization_spaces=False))
+        return steps[:-1] if text.split(renderer.template.delimiter)[-1].strip() else steps
+
+
+@jax.jit
+def _keys(key: jax.Array, round_: int, problems: jax.Array, places: jax.Array) -> jax.Array:
+    by_problem = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.fold_in(key, round_), problems)
+    return jax.vmap(jax.random.fold_in)(by_problem, places)
+
+
+class Judge:
+    """Scores beams as text, so the reward model has its own tokenizer and delimiter.
+
+    Equal beams are scored once, and so tie exactly.
+    """
+
+    def __init__(self, model: Model, problems: Sequence[str], settings: ScoreSettings) -> None:
+        self._model, self._problems, self._settings = model, problems, settings
+        self._known: dict[tuple[str, tuple[str, ...]], StepScores] = {}
+
+    def __call__(self, beams: Sequence[tuple[int, Beam]]) -> list[StepScores]:
+        assert self._model.readout is not None
+        texts = [(self._problems[problem], beam.steps) for problem, beam in beams]
+        new = [Solution(*text) for text in dict.fromkeys(texts) if text not in self._known]
+        for one, logits in zip(new, step_logits(self._model, new, self._sized(new)), strict=True):
+            read = self._model.readout.step_scores(logits).tolist()
+            self._known[one.problem, one.steps] = (*read, *[None] * (len(one.steps) - len(read)))
+        return [self._known[text] for text in texts]
+
+    def _sized(self, solutions: Sequence[Solution]) -> ScoreSettings:
+        """Full batches, or else single rows: each number of rows in between would be compiled."""
+        settings = self._settings
+        rendered = [self._model.renderer.render(one) for one in solutions]
+        tokens = pack(rendered, max(1, sum(map(len, rendered)))).packed_tokens
+        if tokens >= settings.tokens_at_once() * self._model.decoder.runtime.row_shards:
+            return settings
+        return dataclasses.replace(settings, batch_tokens=1)
