@@ -19,10 +19,11 @@ from prm_jax.report.results import ALL_SEEDS, Result, Table
 # Okabe and Ito's colours suit colour-blind readers. Each arm has its own marker for greyscale.
 _COLOURS = ["#D55E00", "#0072B2", "#009E73", "#444444", "#CC79A7", "#E69F00", "#56B4E9"]
 _DASHES = ["-", "--", "-.", ":"]
+_MARKERS = [(shape, fill) for fill in ("auto", "white") for shape in "os^XDv"]
 STYLES: list[dict[str, Any]] = [
-    {"marker": marker, "color": colour, "linestyle": dashes}
-    for marker, colour, dashes in zip(
-        "os^xDvP*<+>h", itertools.cycle(_COLOURS), itertools.cycle(_DASHES)
+    {"marker": shape, "markerfacecolor": fill, "color": colour, "linestyle": dashes}
+    for (shape, fill), colour, dashes in zip(
+        _MARKERS, itertools.cycle(_COLOURS), itertools.cycle(_DASHES)
     )
 ]
 # Names are no formulas, and many journals refuse the Type 3 fonts that are the default.
@@ -54,7 +55,9 @@ def draw(table: Table) -> Figure | None:
     figure = Figure(figsize=(6, 4), layout="constrained")
     axes = figure.subplots()
     if xs := sorted({result.x for result in results if result.x is not None}):
-        _curves(figure, axes, arms, scale)
+        _curves(
+            figure, axes, arms, scale, len(arms) <= _MOST_ARMS_WITH_BANDS and not table.diagonal
+        )
         _x_axis(axes, table, xs, scale)
         axes.set(xlabel=one_line(table.x_label), ylabel=one_line(label))
     else:
@@ -93,21 +96,21 @@ def _columns(points: Sequence[Result], scale: int) -> np.ndarray:
     return np.where(np.isfinite(columns), columns, np.nan)
 
 
-def _curves(figure: Figure, axes: Axes, arms: Mapping[str, list[Result]], scale: int) -> None:
+def _curves(
+    figure: Figure, axes: Axes, arms: Mapping[str, list[Result]], scale: int, bands: bool
+) -> None:
     lines = []
     for points, style in zip(arms.values(), itertools.cycle(STYLES)):
         x, value, low, high = _columns(points, scale)
         band: dict[str, Any] = {"color": style["color"], "alpha": 0.15, "linewidth": 0}
         if points[0].x is None:  # A baseline that does not depend on x.
             across = axes.get_yaxis_transform()
-            lines += axes.plot(
-                [0, 0.5, 1], [value[0]] * 3, transform=across, markevery=[1], **style
-            )
+            lines += axes.plot([0, 1], [value[0]] * 2, transform=across, clip_on=False, **style)
             if np.isfinite(low[0] + high[0]):
                 axes.axhspan(low[0], high[0], **band)
             continue
-        lines += axes.plot(x, value, markersize=5, **style)
-        if len(points) > 1 and len(arms) <= _MOST_ARMS_WITH_BANDS and np.isfinite(low).all():
+        lines += axes.plot(x, value, markersize=5.5, zorder=3, **style)
+        if bands and len(points) > 1 and np.isfinite(low).all():
             axes.fill_between(x, low, high, **band)
         else:
             axes.vlines(x, low, high, color=style["color"], linewidth=1)

@@ -90,6 +90,9 @@ def _grids(
         return f"{result.arm} ({setting_label(result.setting)})" if result.setting else result.arm
 
     def column(x: float) -> str:
+        if in_tenths:
+            low, high = (x_text((_tenth(x) + end) / 10, x_percent) for end in (0, 1))
+            return f"{x_label or 'x'} {low} to {high}"
         return f"{x_label or 'x'} = {x_text(x, x_percent)}"
 
     def cell(result: Result) -> Cell:
@@ -99,6 +102,12 @@ def _grids(
         return Cell(number(result.value), f"[{number(result.low)}, {number(result.high)}]")
 
     curves = [(r.x, r) for r in results if r.x is not None]
+    # In a reliability plot each arm has its own xs, which share a column if they share a bin.
+    in_tenths = (
+        table.diagonal
+        and all(0 <= x <= 1 for x, _ in curves)
+        and len({(arm(r), r.metric, _tenth(x)) for x, r in curves}) == len(curves)
+    )
     # A published table has no title of its own to say what it measures.
     named = len({r.metric for _, r in curves}) > 1 or published
     on_curves = [
@@ -110,6 +119,10 @@ def _grids(
         (single, [name for _, name, _ in single]),
     ]
     return [_grid(cells, list(dict.fromkeys(columns))) for cells, columns in parts if cells]
+
+
+def _tenth(x: float) -> int:
+    return min(int(10 * x), 9)
 
 
 def _grid(cells: Sequence[tuple[str, str, Cell]], columns: list[str]) -> Grid:

@@ -71,7 +71,8 @@ def _is_money(inside: str, after: str) -> bool:
         return bool(re.match(r"[\d.,]+ [a-z]{2,} ", inside)) and inside[-1].isspace()
     if inside[0].isspace() != inside[-1].isspace() or "\n" in inside or "<<" in inside:
         return True
-    prose = re.search(r"(?<!\S)[a-zA-Z][a-z]{2,}\b", inside) and " " in inside
+    words = " " in inside and re.search(r"(?<!\S)[a-zA-Z][a-z]{2,}\b", inside)
+    prose = words and ("=" not in inside or inside[0].isdigit())  # `xyz = 2` is no prose.
     return bool(prose or re.fullmatch(r"[\d.].*[-+*/=(]", inside))
 
 

@@ -1,0 +1,109 @@
+"""What `evaluate` finds in scored files, as a report's tables."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from prm_jax.evaluation import Estimate
+from prm_jax.evaluation.rankers import ORM
+from prm_jax.evaluation.tables import Summary
+from prm_jax.report.results import ALL_SEEDS, Findings, Result, Table
+
+_METHODS = {
+    "best_of_n": "best-of-N",
+    ORM: "best-of-N, ORM",
+    "majority": "majority vote",
+    "weighted": "weighted vote",
+    "pass_at_n": "pass@N",
+    "lead_over_orm": "lead over ORM",
+}
+_PERCENT = ("accuracy", "f1", "accuracy_flawed", "accuracy_clean", "right", "excess_length")
+_TABLES: dict[str, dict[str, Any]] = {
+    "best_of_n": {"title": "Problems solved by choosing among N samples (%)", "x_label": "N"},
+    "scoring_rules": {"title": "Best-of-N by scoring rule (%)", "x_label": "N"},
+    "quintiles": {
+        "title": "Problems solved at the largest N, by difficulty (%)",
+        "x_label": "quintile",
+        "log_x": False,
+        "note": "Quintiles of the samples' pass rate, hardest first.",
+    },
+    "first_error": {"title": "Finding the first wrong step"},
+    "processbench": {"title": "ProcessBench"},
+    "steps": {"title": "Step scores against step labels"},
+    "reliability": {
+        "title": "Reliability: steps that are right, by their score (%)",
+        "x_label": "mean score",
+        "x_percent": True,
+        "diagonal": True,
+        "note": "Bins of equal width. A calibrated model lies on the diagonal.",
+    },
+    "length_bias": {
+        "title": "Length bias",
+        "note": "How much longer the best of N is than the mean solution to the same problem "
+        "with the same verdict.",
+    },
+    "by_length": {"title": "Scores and verdicts by length of solution"},
+}
+_PLOTTED = ("best_of_n", "scoring_rules", "quintiles", "reliability")
+
+
+def findings_of(
+    files: Mapping[str, Summary], across: Mapping[str, Summary], threshold_note: str
+) -> Findings:
+    """`across` holds what spans files, such as differences. It is tabulated and not drawn."""
+    results: dict[str, list[Result]] = {table: [] for table in _TABLES}
+    plotted: dict[str, dict[str, None]] = {table: {} for table in _TABLES}
+    notes = []
+    # Files that score the same samples have these in common, and one row serves for all.
+    first, *others = (summary.figures for summary in files.values())
+    common = [
+        _METHODS[method]
+        for method in ("majority", "pass_at_n")
+        if all(other.get(method) == first.get(method) for other in others)
+    ]
+    for number, (name, summary) in enumerate({**files, **across}.items()):
+        for table, part, x, metric, estimate in _figures(summary.figures):
+            if number and part in common:
+                continue
+            arm = f"{name}: {part}" if part and others and part not in common else part or name
+            results[table].append(Result(arm, ALL_SEEDS, x, metric, *estimate))
+            if name in files and table in _PLOTTED and part != _METHODS["lead_over_orm"]:
+                plotted[table][arm] = None
+        counts = (f"{n:,} {what.replace('_', ' ')}" for what, n in summary.counts.items())
+        notes.append(" ".join([f"`{name}`: {', '.join(counts)}.", *summary.notes]))
+    options = {table: dict(fields) for table, fields in _TABLES.items()}
+    options["first_error"]["note"] = options["processbench"]["note"] = threshold_note
+    tables = [
+        Table(name, results=found, percent=_PERCENT, plotted=tuple(plotted[name]), **options[name])
+        for name, found in results.items()
+        if found
+    ]
+    return Findings(tables, notes)
+
+
+def _figures(figures: Mapping[str, Any]) -> Iterator[tuple[str, str, float | None, str, tuple]]:
+    """Table, the part of the arm's name that is not the file's, x, metric and estimate."""
+
+    def curve(table: str, part: str, by_n: Mapping[str, Estimate]) -> Iterator[Any]:
+        return ((table, part, int(n), "accuracy", estimate) for n, estimate in by_n.items())
+
+    for method, title in _METHODS.items():
+        yield from curve("best_of_n", title, figures.get(method, {}))
+        for number, quintile in enumerate(figures.get("quintiles", ()), 1):
+            if by_n := quintile.get(method):
+                yield "quintiles", title, number, "accuracy", by_n[max(by_n, key=int)]
+    for rule, by_n in figures.get("scoring_rules", {}).items():
+        yield from curve("scoring_rules", rule, by_n)
+    for table in ("first_error", "steps"):
+        yield from ((table, "", None, *item) for item in figures.get(table, {}).items())
+    for subset, found in figures.get("processbench", {}).items():
+        yield from (("processbench", subset, None, *item) for item in found.items())
+    for scores in figures.get("reliability", ()):
+        yield "reliability", "", scores.mean_score, "right", scores.share_right
+    bias = figures.get("length_bias", {})
+    if bias and bias["n"] > 1:
+        yield "length_bias", f"best of {bias['n']}", None, "excess_length", bias["excess_length"]
+    for lengths in bias.get("bins", ()):
+        part = f"{lengths.shortest:,} to {lengths.longest:,} characters"
+        yield "by_length", part, None, "solutions", (lengths.solutions,)
+        yield "by_length", part, None, "mean_score", (lengths.mean_score,)
+        yield "by_length", part, None, "right", lengths.share_right
