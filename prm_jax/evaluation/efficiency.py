@@ -34,7 +34,7 @@ def data_efficiency(sizes: ArrayLike, uniform: ArrayLike, chosen: ArrayLike) -> 
     """
     amounts, base, better = (np.asarray(x, dtype=np.float64) for x in (sizes, uniform, chosen))
     if amounts.ndim != 1 or len(set(amounts)) < 2 or not (amounts > 0).all():
-        raise UserError(f"A line needs two or more different sizes above 0; got {sizes}.")
+        raise UserError(f"A line needs two or more different sizes above 0; got {amounts}.")
     if base.shape != better.shape or base.shape[2:] != amounts.shape:
         raise UserError(
             f"Both arms need accuracies[seeds, problems, {len(amounts)} sizes]; "
