@@ -38,8 +38,8 @@ def ablation(scale: str) -> ConfigDict:
     if scale == "smoke":
         config.learning_rates = (1e-2,)
     elif scale == "demo":
-        config.train.update(steps=600, evaluations=3)
-        config.learning_rates = (6e-3,)
+        config.train.update(steps=400, evaluations=2)
+        config.learning_rates = (3e-3,)
     elif scale == "real":
         config.train.update(steps=24, frozen_layers=26)
         config.data.update(validation_problems=2, test_problems=8, pool_problems=5)
@@ -106,7 +106,7 @@ def _demo() -> ConfigDict:
     config.large.model = section(Backbone(width=96, heads=6, mlp_width=192))
     config.large.data = ""  # If empty, checked samples of a generator of its own size.
     config.large.problems, config.large.samples = 6_000, 4
-    config.large.train = section(_from_nothing(steps=1200, learning_rate=6e-3))
+    config.large.train = section(_from_nothing(steps=1200, learning_rate=3e-3))
 
     config.process = SupervisionSection({"name": "process"})
     config.outcome = SupervisionSection({"name": "outcome"})
