@@ -78,7 +78,8 @@ def _note(job: Job, metrics: dict) -> str:
         task = job.arguments["task"].label
         return f"`{job.name}`: {metrics['problems']:,} problems of the task `{task}`."
     if job.stage is inference.sample_demonstrations:
-        return f"`{job.name}`: kept the {metrics['solutions']:,} right of {metrics['sampled']:,}."
+        kept = "which are kept" if metrics["right"] else "so the references serve instead"
+        return f"`{job.name}`: {metrics['right']:,} of {metrics['sampled']:,} are right, {kept}."
     if job.stage is labelling.label_solutions and metrics["withheld"]:
         return f"`{job.name}`: {metrics['withheld']:,} of {metrics['solutions']:,} got no labels."
     if job.stage is labelling.choose_solutions and metrics["problems_with_fewer"]:

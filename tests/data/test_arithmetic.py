@@ -20,6 +20,9 @@ PROBLEM = "Start with 17, add 5, subtract 8. What is the result?"
         (("17 + 5 = 22", "The answer is 22."), (1, 0)),
         (("17 + 5 = 22", "22 - 8 = 14", "The answer is 14.", "The answer is 14."), (1, 1, 1, 0)),
         (("nonsense",), (0,)),
+        (("17 + 5 = 22", "So far: 22", "22 - 8 = 14", "The answer is 14."), (1, "neutral", 1, 1)),
+        (("17 + 5 = 22", "So far: 21", "21 - 8 = 13"), (1, 0, 1)),
+        (("17 plus 5 makes 22", "22 minus 8 makes 15"), (1, 0)),
     ],
 )
 def test_checker(steps, labels):
@@ -34,7 +37,7 @@ def test_a_dropped_carry_and_a_dropped_borrow_cancel():
 
 def test_the_checker_finds_exactly_the_mistakes_that_the_writer_made():
     problems = arithmetic.make_problems(TaskSettings(), "train", 1000, 0)
-    for solution in arithmetic.write_solutions(problems, Mistakes(0.5, 0.2), 0):
+    for solution in arithmetic.write_solutions(problems, Mistakes(0.5, 0.2, 0.3), 0):
         assert arithmetic.check_steps(solution) == solution.labels
     labels = [s.labels[:-1] for s in arithmetic.write_solutions(problems, Mistakes(slip=0.2), 0)]
     assert 1 - sum(map(sum, labels)) / sum(map(len, labels)) == pytest.approx(0.2, abs=0.02)

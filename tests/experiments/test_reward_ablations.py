@@ -1,0 +1,253 @@
+"""The experiments that train many reward models. One work folder lets them share their jobs."""
+
+import csv
+import json
+
+import pytest
+
+from prm_jax import evaluation, plugins
+from prm_jax.cli.main import main
+from prm_jax.data.writing import write_solutions
+from prm_jax.errors import UserError
+from prm_jax.jobs import inference
+from prm_jax.jobs.config import load_config
+from prm_jax.jobs.data import load_solutions
+from prm_jax.jobs.workdir import Workdir
+from prm_jax.model.folder import save_model
+from prm_jax.records import Solution, by_problem
+from prm_jax.tasks import arithmetic
+from tests.tiny import tiny_model
+
+CONFIGS = [
+    "synthetic_supervision",
+    "active_learning",
+    "label_noise",
+    "scoring_rules",
+    "out_of_distribution",
+    "supervision_variants",
+]
+ONE_DEVICE = {"runtime.data": "1", "runtime.fsdp": "1"}
+
+
+def planned(name, overrides=None):
+    config = load_config(name, ONE_DEVICE | (overrides or {}))
+    return plugins.load("experiments", config.experiment).plan(config).jobs
+
+
+@pytest.fixture(scope="module")
+def workdir(tmp_path_factory):
+    return Workdir(tmp_path_factory.mktemp("ablations"))
+
+
+def run(workdir, name, overrides=None):
+    """The rows of a config's main table and of all its tables, and its jobs' folders by name."""
+    flags = [f"--config.{key}={value}" for key, value in (ONE_DEVICE | (overrides or {})).items()]
+    assert main([f"--config={name}", f"--workdir={workdir.path}", *flags]) == 0
+    with (workdir.path / "results.csv").open() as file:
+        rows = [row for row in csv.DictReader(file) if row["seed"] == "all"]
+    return rows, {job.name: workdir.folder(job) for job in planned(name, overrides)}
+
+
+def values(rows, table, metric="accuracy", **setting):
+    return {
+        (row["arm"], float(row["x"]) if row["x"] else None): float(row["value"])
+        for row in rows
+        if (row["table"], row["metric"], json.loads(row["setting"])) == (table, metric, setting)
+    }
+
+
+def trained_on(folder):
+    return load_solutions(
+        folder.with_name(json.loads((folder / "job.json").read_text())["config"]["data"])
+    )
+
+
+def test_synthetic_supervision_gives_its_arms_identical_solutions(workdir):
+    rows, jobs = run(workdir, "synthetic_supervision:smoke")
+    process, from_prm, outcome = (
+        trained_on(jobs[f"train-{name}-uniform2-lr0.01-seed0"])
+        for name in ("process", "outcome-from-prm", "outcome")
+    )
+    assert [s.steps for s in process] == [s.steps for s in from_prm] == [s.steps for s in outcome]
+    assert {len(group) for group in by_problem(process).values()} == {2}
+    assert [s.correct for s in from_prm if s.steps] == [
+        0 not in s.labels for s in process if s.steps
+    ]
+    assert [s.correct for s in outcome] == [s.final_answer == s.gold_answer for s in outcome]
+    accuracy = values(rows, "synthetic_supervision")
+    assert {(arm, x) for arm in ("process", "outcome_from_prm", "outcome") for x in (1, 2)} < {
+        *accuracy
+    }
+    assert values(rows, "best_of_n")["process", 4] == accuracy["process", 2]
+
+
+def test_active_learning_labels_wrong_answers_and_can_go_in_rounds(workdir):
+    rows, jobs = run(workdir, "active_learning:smoke", {"retrain": "true"})
+    assert {"uniform", "convincing", "uncertain"} < {a for a, _ in values(rows, "active_learning")}
+    wrong = values(rows, "chosen", "wrong_answers")
+    assert wrong["convincing", 2] > wrong["uniform", 2]
+    first, second = (jobs[f"choose-train-convincing{size}-seed0"] for size in (1, 2))
+    one, two = ({s.extra["candidate"] for s in load_solutions(f)} for f in (first, second))
+    assert one < two and len(two) == 2 * len(one)
+    assert (
+        "by-process-convincing1" in json.loads((second / "job.json").read_text())["config"]["data"]
+    )
+
+
+def test_label_noise_has_one_labeler_for_both_arms_and_clean_test_labels(workdir):
+    rows, jobs = run(workdir, "label_noise:smoke")
+    process, outcome = (
+        trained_on(jobs[f"train-{arm}-false_positive0.5-lr0.01-seed0"])
+        for arm in ("process", "outcome")
+    )
+    assert process == outcome
+    judged = [one for one in process if one.steps]
+    assert all(one.correct == (0 not in one.labels) for one in judged)
+    recounted = sum(one.correct != (0 not in one.extra["true_labels"]) for one in judged) / len(
+        judged
+    )
+    realised = values(rows, "label_noise", "outcome_error_rate", noise="false_positive")
+    assert realised["process", 0.5] == realised["outcome", 0.5] == pytest.approx(recounted)
+    assert recounted > 0 == realised["process", 0]
+    check_steps = arithmetic.build().check_steps
+    tested = load_solutions(jobs["score-test-by-process-false_positive0.5-lr0.01-seed0"])
+    assert all((one.labels or ()) == check_steps(one) for one in tested)
+    weak = trained_on(jobs["train-weak-process-lr0.01-seed0"])
+    assert not by_problem(weak).keys() & by_problem(process).keys()
+    accuracy = {arm: x for (arm, _), x in values(rows, "weak_to_strong").items()}
+    gaps = {
+        arm: accuracy[f"{arm}_true_labels"] - accuracy["weak"] for arm in ("process", "outcome")
+    }
+    expected = {(a, None): (accuracy[a] - accuracy["weak"]) / x for a, x in gaps.items() if x > 0}
+    assert values(rows, "weak_to_strong", "gap_recovered") == pytest.approx(expected)
+
+
+def test_scoring_rules_read_one_model_in_four_ways(workdir):
+    rows, jobs = run(workdir, "scoring_rules:smoke")
+    positive, negative = (
+        load_solutions(jobs[f"score-test-{reading}-by-process-seed0"])
+        for reading in ("positive", "negative")
+    )
+    assert all(a.score > b.score for a, b in zip(positive, negative, strict=True) if a.steps)
+    by_minimum = [
+        Solution(
+            s.problem,
+            s.steps,
+            final_answer=s.final_answer,
+            correct=s.correct,
+            score=min(s.step_scores or [0]),
+        )
+        for s in negative
+    ]
+    expected = evaluation.best_of_n(by_minimum, [4]).mean()
+    assert values(rows, "scoring_rules")["negative_minimum", 4] == pytest.approx(expected)
+
+
+def test_out_of_distribution_pools_its_sets(workdir):
+    rows, _ = run(workdir, "out_of_distribution:smoke")
+    longer, wider, both = (
+        values(rows, "out_of_distribution", test_set=name)
+        for name in ("longer", "wider", "aggregate")
+    )
+    assert {"process", "outcome", "majority"} < {arm for arm, _ in both}
+    assert both == pytest.approx({key: (longer[key] + wider[key]) / 2 for key in longer})
+
+
+def test_every_method_has_a_row_on_the_same_solutions_and_budget(workdir):
+    rows, jobs = run(workdir, "supervision_variants:smoke")
+    methods = load_config("supervision_variants:smoke").methods
+    for metric in ("accuracy", "calibration_error", "label_tokens"):
+        assert tuple(arm for arm, _ in values(rows, "supervision_variants", metric)) == methods
+    cost = values(rows, "supervision_variants", "label_tokens")
+    assert cost["process", None] == 0 < cost["judge", None] < cost["math_shepherd", None]
+    models = [f for f in jobs.values() if f.name.startswith("train-") and "-lr" in f.name]
+    assert len({tuple(one.steps for one in trained_on(folder)) for folder in models}) == 1
+    assert {json.loads((f / "job.json").read_text())["metrics"]["steps"] for f in models} == {10}
+
+
+def test_all_configs_share_the_demos_generator_and_test_pool():
+    def shared(name):
+        wanted = ("train-generator-seed0", "sample-validation-seed0", "sample-test-seed0")
+        return {job.folder_name for job in planned(f"{name}:demo") if job.name in wanted}
+
+    first = shared("outcome_vs_process")
+    assert len(first) == 3
+    assert all(first >= shared(name) and len(shared(name)) >= 2 for name in CONFIGS)
+
+
+@pytest.mark.parametrize(
+    ("name", "overrides", "message"),
+    [
+        ("synthetic_supervision", {"sizes": "1,5"}, "past pools.train_samples"),
+        ("active_learning", {"strategies": "convinsing"}, "convincing"),
+        ("label_noise", {"false_positive": "1.5"}, "from 0 to 1"),
+        ("out_of_distribution", {"test_sets": "longr"}, "longer"),
+        ("out_of_distribution", {"test_sets": "own=missing.jsonl"}, "missing.jsonl"),
+        ("supervision_variants", {"methods": "pqn"}, "pqm"),
+    ],
+)
+def test_mistakes_are_refused_before_any_work(name, overrides, message):
+    with pytest.raises(UserError, match=message):
+        planned(f"{name}:smoke", overrides)
+
+
+@pytest.fixture(scope="module")
+def stand_ins(tmp_path_factory):
+    """A tiny backbone, small files and short runs, by config key."""
+    folder, task = tmp_path_factory.mktemp("stand_ins"), arithmetic.build()
+    save_model(tiny_model(), folder / "backbone")
+    for split, count in [("train", 12), ("test", 5)]:
+        written = task.demonstrations(task.references(split, count, 0, ()) * 4, 0)
+        write_solutions(folder / f"{split}.jsonl", written)
+    train, test, backbone = (folder / name for name in ("train.jsonl", "test.jsonl", "backbone"))
+    keys = {"data.train": train, "data.test": test, "data.pool": test, "large.data": train}
+    keys |= {"task.train": train, "task.test": test, "test_sets": f"own={test}"}
+    for model in ("model", "large.model", "weak.model"):
+        keys |= {f"{model}.pretrained": backbone, f"{model}.keep_layers": 1}
+    short = {"steps": 2, "batch_size": 2, "max_length": 128, "frozen_layers": 0, "evaluations": 1}
+    for section in ("train", "large.train", "generator.train"):
+        keys |= {f"{section}.{key}": value for key, value in short.items()}
+    keys |= {f"pools.{split}_samples": 4 for split in ("train", "validation", "test")}
+    keys |= {"generator.shots": 1, "generator.sample.max_tokens": 8, "runtime.remat": False}
+    keys |= {"n": "1,4", "sizes": 2, "strategies": "convincing", "learning_rates": 0.01}
+    keys |= {"false_positive": 0.5, "false_negative": "", "misplaced": "", "weak.frozen_layers": 0}
+    return keys | {"methods": "process,outcome", "aggregates": "product", "data.train_problems": 0}
+
+
+@pytest.mark.parametrize("scale", ["real", "full"])
+@pytest.mark.parametrize("name", CONFIGS)
+def test_larger_scales_run_with_stand_ins(workdir, stand_ins, name, scale):
+    config = load_config(f"{name}:{scale}")
+
+    def is_set(key):
+        try:
+            return config[key] != "" or key == "data.pool" and scale == "real"
+        except KeyError:
+            return False
+
+    rows, _ = run(
+        workdir, f"{name}:{scale}", {k: str(v) for k, v in stand_ins.items() if is_set(k)}
+    )
+    assert any((row["table"], row["metric"]) == (name, "accuracy") for row in rows)
+
+
+def test_a_generator_learns_from_its_own_right_few_shot_samples(tmp_path, monkeypatch):
+    def sample(model, problems, samples, settings, seed, examples):
+        assert [one.problem for one in examples] == ["P0"]
+        return [
+            Solution(p.text, (f"The answer is {n}.",), p.gold_answer)
+            for p in problems
+            for n in (1, 2)
+        ]
+
+    monkeypatch.setattr(inference, "sample", sample)
+    monkeypatch.setattr(inference, "open_model", lambda *_: None)
+    references = [Solution(f"P{i}", ("reference",), str(i)) for i in range(4)]
+    for name, solutions in [("data", references), ("examples", references[:1]), ("out", [])]:
+        (tmp_path / name).mkdir()
+        write_solutions(tmp_path / name / "solutions.jsonl", solutions)
+    folders = (tmp_path / "out", None, tmp_path / "data", tmp_path / "examples")
+    metrics = inference.sample_demonstrations.function(*folders, 2, None, None, 0)
+    kept = [(one.problem, *one.steps) for one in load_solutions(tmp_path / "out")]
+    assert kept == [("P1", "The answer is 1."), ("P2", "The answer is 2.")]
+    assert (metrics["sampled"], metrics["right"]) == (6, 2)

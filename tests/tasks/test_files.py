@@ -1,0 +1,38 @@
+import pytest
+
+from prm_jax.data.writing import write_solutions
+from prm_jax.errors import UserError
+from prm_jax.jobs.graph import describe
+from prm_jax.jobs.plugin import Plugin
+from prm_jax.records import Solution
+from prm_jax.tasks import files
+
+
+@pytest.fixture
+def file(tmp_path):
+    wrong = Solution("P0", ("no",), "1", correct=False)
+    right = [Solution(f"P{i}", ("a",) * (1 + i % 3), "1") for i in range(30)]
+    write_solutions(tmp_path / "train.jsonl", [wrong, *right])
+    return tmp_path / "train.jsonl"
+
+
+def test_splits_are_disjoint_under_any_seed_and_references_are_not_known_wrong(file):
+    task = files.build(train=str(file), validation_fraction=0.2)
+    train, validation = task.references("train", 0, 1, ()), task.references("validation", 0, 2, ())
+    assert (len(train), len(validation)) == (24, 6)
+    assert len({one.problem for one in [*train, *validation]}) == 30
+    assert all(one.steps[0] == "a" for one in [*train, *validation])
+    assert {len(one.steps) for one in task.references("train", 0, 0, (2, 3))} == {2, 3}
+    with pytest.raises(UserError, match="task.test=FILE"):
+        task.references("test", 0, 0, ())
+
+
+def test_a_job_knows_a_plug_ins_file_by_its_content(file):
+    def identity(path):
+        return describe(Plugin.named("tasks", "files", train=str(path)))
+
+    copy = file.with_name("copy.jsonl")
+    copy.write_bytes(file.read_bytes())
+    assert identity(copy) == identity(file)
+    copy.write_bytes(file.read_bytes().replace(b"P1", b"Q1"))
+    assert identity(copy) != identity(file)
