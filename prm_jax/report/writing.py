@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import filelock
@@ -10,6 +10,7 @@ import filelock
 from prm_jax import files
 from prm_jax.data import readers
 from prm_jax.errors import UserError, unknown_name
+from prm_jax.records import Solution
 from prm_jax.report import escaping, grids, page, stored, tables, viewer
 from prm_jax.report.results import Findings, Outcome, results_csv
 from prm_jax.report.sections import Section, at_setting, sections_of
@@ -102,9 +103,15 @@ def _with_viewers(report: Report) -> tuple[Report, list[tuple[str, viewer.Viewer
         notes = [f"The viewer lacks `{arm}`: its scored file is gone." for arm in gone]
         findings = dataclasses.replace(findings, notes=[*findings.notes, *notes])
         outcomes.append(Outcome(setting, findings))
-        arms = {arm: functools.partial(readers.stream, path) for arm, path in present.items()}
+        arms = {arm: functools.partial(_rows, path) for arm, path in present.items()}
         viewers += [(at_setting("Solutions", setting), one) for one in viewer.viewers(arms)]
     return report._replace(outcomes=outcomes), viewers
+
+
+def _rows(path: Path) -> Iterable[Solution]:
+    """A job may have kept no solutions, and has already reported on those that it has."""
+    options = readers.ReadOptions(format="solutions")
+    return readers.stream(path, options, readers.Tally()) if path.stat().st_size else ()
 
 
 def _markdown(report: Report, sections: Sequence[Section]) -> str:

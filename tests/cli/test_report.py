@@ -3,8 +3,6 @@ import re
 
 import pytest
 
-from prm_jax.cli import main
-
 EXPERIMENT = """
 from prm_jax.jobs.graph import stage
 from prm_jax.report.results import Findings, Plan, Result, Table
@@ -26,11 +24,6 @@ from ml_collections import ConfigDict
 def get_config(scale="demo"):
     return ConfigDict({{"experiment": {path!r}}})
 """
-
-
-@pytest.fixture(autouse=True)
-def registered(monkeypatch):
-    monkeypatch.setitem(main.COMMANDS, "report", "")
 
 
 def scored_file(path, rows):
