@@ -1,6 +1,7 @@
 """Numbers in a word problem: written in digits, spelt out, or implied by a unit."""
 
 import ast
+import functools
 import operator
 import re
 from collections.abc import Callable
@@ -45,6 +46,7 @@ _IMPLIED = {
 }
 
 
+@functools.lru_cache(maxsize=4096)
 def value_of(digits: str) -> Fraction:
     return Fraction(digits.replace(",", ""))
 
@@ -107,7 +109,7 @@ def evaluate(expression: str) -> Fraction | None:
 
 def decimals(value: Fraction) -> int:
     """The places that the value needs, or 10 if it needs as many or more."""
-    return next((places for places in range(10) if (value * 10**places).denominator == 1), 10)
+    return next((places for places in range(10) if 10**places % value.denominator == 0), 10)
 
 
 def written_like(digits: str, value: Fraction) -> str:

@@ -25,7 +25,8 @@ _CONDITION_LAST = re.compile(r"(?:How|What|Calculate|Find)\b(.*?),? if (.+?)[?.]
 # An operand may have a unit of up to two words, as in `7 shirts * $7/shirt`.
 _TERM = rf"\(*\$?(?:{NUMBER.pattern})%?\)*(?: ?(?!x\b)[a-z]+){{0,2}}(?: ?/ ?[a-z]+(?: [a-z]+)?)?\)*"
 _EQUATION = re.compile(rf"{_TERM}(?:\s*[-–+*/xX×÷]\s*{_TERM})+\s*=\s*(?=\$?\s*<<)")
-_CONNECTIVE = re.compile(r"^(?:So|Thus|Therefore|Then|Next|Now|Hence|Finally|And),? +(\w)")
+_COMPARISON = re.compile(r"\b(?:more|less|fewer|extra|additional|than)\b")
+_CONNECTIVE = re.compile(r"^(?:So(?! far)|Thus|Therefore|Then|Next|Now|Hence|Finally|And),? +(\w)")
 _INSTRUCTION = re.compile(r"(?i)\b(?:find|add|subtract|multiply|divide|calculate)\b")
 _BARE_CONCLUSION = re.compile(r"\b(?:so|because|since|or|by)\W*<<")
 _LEANS_ON_EARLIER_STEP = re.compile(r"(?i)^(?:this|that|it)\b|\b(?:that|this) (?:amount|number)\b")
@@ -51,7 +52,14 @@ def decompose(
     needs = _needs(reference.problem, steps)
     runs = {end: _run(steps, needs, end, size) for end in calculations}
     runs = {end: run for end, run in runs.items() if len(run) >= fewest_calculations}
-    asked = {end: questions[end] if questions else _cloze(steps[end]) for end in runs if end < last}
+    questions = [
+        _fitting(*pair) for pair in zip(questions or [""] * len(steps), steps, strict=False)
+    ]
+    asked = {
+        end: questions[end] or _cloze(steps[end], [steps[i].result for i in run])
+        for end, run in runs.items()
+        if end < last
+    }
     ends = [end for end, question in asked.items() if question]
     if last not in runs or not ends:
         return []
@@ -62,7 +70,7 @@ def decompose(
     subtasks = []
     for end in (*chosen, last):
         given = sorted({j for index in runs[end] for j in needs[index]}.difference(runs[end]))
-        facts = [_fact(steps[j], questions[j] if questions else "") for j in given]
+        facts = [_fact(steps[j], questions[j]) for j in given]
         working = [steps[index].text for index in runs[end]]
         to_find = {steps[index].result for index in runs[end]}
         if any(steps[j].result is None and _values(steps[j]) & to_find for j in given):
@@ -87,8 +95,9 @@ def _needs(problem: str, steps: Sequence[Step]) -> list[set[int]]:
             mentioning = [j for j in range(index) if value in _values(steps[j])]
             sources = [j for j in mentioning if steps[j].result == value]
             if value in stated:
-                # It is the problem's own number, unless a result still waits to be used.
-                needs[-1].update(j for j in sources if j == mentioning[-1])
+                # It is the problem's own number, unless this is a result's last chance of use.
+                if not any(later.having("operand", value) for later in steps[index + 1 :]):
+                    needs[-1].update(j for j in sources if j == mentioning[-1])
             elif sources:
                 needs[-1].update(sources[-len(step.having("operand", value)) :])
             else:
@@ -122,9 +131,15 @@ def _statement(step: Step) -> str:
     return text.rstrip(" .,") + "."
 
 
-def _cloze(step: Step) -> str:
+def _fitting(question: str, step: Step) -> str:
+    """A model wrote the questions, and often asks for an amount where a step finds a difference."""
+    is_difference = _COMPARISON.search(step.text.rpartition(">>")[2])
+    return "" if is_difference and not _COMPARISON.search(question) else question
+
+
+def _cloze(step: Step, to_find: Sequence[Fraction | None]) -> str:
     statement = re.sub(rf"{ANNOTATION.pattern}(?:{NUMBER.pattern})", _BLANK, _statement(step))
-    is_given_away = step.result in stated_values(statement)
+    is_given_away = stated_values(statement).intersection(to_find)
     return f'What number completes this? "{statement}"' if statement and not is_given_away else ""
 
 

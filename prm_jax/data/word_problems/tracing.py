@@ -43,7 +43,7 @@ def trace(problem: str, texts: tuple[str, ...]) -> Trace:
     known = stated | numbers.implied_values(" ".join((problem, *texts)))
     doubtful: set[int] = set()
     for index, step in enumerate(steps[:-1]):
-        values = {mention.value for mention in step.mentions} - {step.result}
+        values = {m.value for m in step.mentions if m.role == "operand" or m.value != step.result}
         if any(v > _COUNTABLE or v.denominator > 1 for v in values - known):
             doubtful.update(range(index))  # Worked out in the head, perhaps from any of them.
         known |= values
