@@ -30,6 +30,9 @@ def tiny_model(readout=None, **runtime):
     if readout is None:
         return model
     model = model.with_reward_head(readout)
+    if readout.rewards_tokens:  # It has no weights of its own, and starts equal to its reference.
+        moved = {"lm_head/kernel": 1.5 * model.params["lm_head/kernel"]}
+        return dataclasses.replace(model, params=model.params | moved)
     kernel = np.random.default_rng(0).normal(0, 0.3, model.params["score/kernel"].shape)
     head = decoder.runtime.place({"score/kernel": kernel.astype(np.float32)})
     return dataclasses.replace(model, params=model.params | head)

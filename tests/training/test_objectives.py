@@ -2,7 +2,6 @@ import dataclasses
 import math
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.special
@@ -11,7 +10,7 @@ from prm_jax.data.packing import Tokens
 from prm_jax.errors import UserError
 from prm_jax.model import heads
 from prm_jax.records import Solution
-from prm_jax.supervision import Readout, Supervision, Targets, load_supervision
+from prm_jax.supervision import load_supervision
 from prm_jax.training.language import LanguageLoss, language_examples
 from prm_jax.training.reward import RewardLoss, reward_examples
 from prm_jax.training.settings import TrainSettings
@@ -27,20 +26,6 @@ SOLUTIONS = [
 ]
 
 
-def ranking_supervision():
-    """A loss that needs whole solutions: each step should outscore the last one."""
-
-    def loss(batch):
-        scores = batch.logits[..., 0]
-        last = jnp.take_along_axis(scores, batch.ends_step.sum(-1, keepdims=True) - 1, axis=-1)
-        return (batch.weight * jax.nn.softplus(last - scores)).sum()
-
-    def targets(solution):
-        return Targets(np.zeros(len(solution.steps)), np.ones(len(solution.steps)))
-
-    return Supervision(targets, Readout(("value",), ("value",)), loss)
-
-
 def lone_tokens(ids):
     return Tokens(ids[None], np.arange(len(ids))[None], np.full((1, len(ids)), len(ids)))
 
@@ -54,13 +39,13 @@ def assert_close(a, b):
     jax.tree.map(lambda x, y: np.testing.assert_allclose(x, y, atol=1e-5, rtol=1e-4), a, b)
 
 
-@pytest.mark.parametrize("name", ["process", "outcome", "ranking", "language"])
+@pytest.mark.parametrize("name", ["process", "outcome", "pqm", "implicit", "language"])
 def test_tree_flat_and_lone_solutions_give_equal_losses_and_gradients(name):
     if name == "language":
         model = tiny_model()
         loss = LanguageLoss(model.decoder)
     else:
-        supervision = ranking_supervision() if name == "ranking" else load_supervision(name)
+        supervision = load_supervision(name)
         model = tiny_model(supervision.readout)
         loss = RewardLoss(model.decoder, supervision)
 

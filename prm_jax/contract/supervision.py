@@ -1,0 +1,163 @@
+"""The rules of supervision variants."""
+
+import functools
+import tempfile
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from prm_jax.contract import small_training
+from prm_jax.contract.rules import NotCheckedError, Rules, basic_rule, require, rule
+from prm_jax.inference.scorer import score
+from prm_jax.model.folder import load_reward_model, save_model
+from prm_jax.records import NEUTRAL, Solution
+from prm_jax.supervision import Predictions, Supervision
+
+_STEPS = ("a", "bb", "c", "d")
+# Every kind of label that a job can pass on.
+_SOLUTIONS = {
+    "right steps": Solution("P", _STEPS[:3], labels=(1.0, 1.0, 1.0), correct=True),
+    "no labels after the error": Solution(
+        "P", _STEPS, labels=(1.0, 0.0, None, None), correct=False
+    ),
+    "soft and neutral labels": Solution(
+        "P", _STEPS[1:], labels=(0.75, NEUTRAL, 0.25), correct=True
+    ),
+    "one wrong step": Solution("Q", _STEPS[:1], labels=(0.0,), correct=False),
+    "no `correct`": Solution("Q", _STEPS[:3], labels=(1.0, 0.0, 1.0), label_weights=(0, 1, 1)),
+    "no `labels`": Solution("R", _STEPS[:2], correct=True),
+    "neither `labels` nor `correct`": Solution("R", _STEPS[1:]),
+}
+
+
+class SupervisionRules(Rules):
+    FOLDER = "supervision"
+
+    @functools.cached_property
+    def batch(self) -> Predictions:
+        """`_SOLUTIONS` as a loss gets them, and then an empty slot, with random logits."""
+        return small_training.random_predictions(self.supervision, list(_SOLUTIONS.values()))
+
+    @functools.cached_property
+    def trained(self) -> small_training.Trained:
+        return small_training.train(self.supervision)
+
+    def loss_and_gradient(self, batch: Predictions) -> tuple[np.ndarray, np.ndarray]:
+        loss, gradient = self.compiled(batch.logits, batch)
+        return np.asarray(loss), np.asarray(gradient)
+
+    def with_other_padding(self) -> tuple[Predictions, np.ndarray]:
+        """The batch with one more empty slot and place and other logits in all, and its padding."""
+        batch = Predictions(
+            *(np.pad(x, [(0, 1), (0, 1)] + [(0, 0)] * (x.ndim - 2)) for x in self.batch)
+        )
+        padding = batch.ends_step[:, ::-1].cumsum(1)[:, ::-1] == 0
+        other = np.random.default_rng(1).normal(0, 3, batch.logits.shape).astype(np.float32)
+        return batch._replace(logits=np.where(padding[..., None], other, batch.logits)), padding
+
+    @basic_rule
+    def builds_a_supervision(self) -> None:
+        self.supervision: Supervision = self.build(Supervision)
+        self.compiled = jax.jit(
+            jax.value_and_grad(lambda x, batch: self.supervision.loss(batch._replace(logits=x)))
+        )
+
+    @basic_rule
+    def gives_one_target_and_weight_a_step(self) -> None:
+        shapes = set()
+        for case, solution in _SOLUTIONS.items():
+            taught, steps = self.supervision.targets(solution), len(solution.steps)
+            value, weight = taught.value, taught.weight
+            require(isinstance(value, np.ndarray), "`value` must be a NumPy array")
+            require(isinstance(weight, np.ndarray), "`weight` must be a NumPy array")
+            found = f"with {case}, {steps} steps gave shapes {value.shape} and {weight.shape}"
+            require(value.shape[:1] == weight.shape == (steps,), found)
+            finite = all(np.isfinite(x.astype(np.float32)).all() for x in taught)
+            require(finite, f"with {case}, a target or a weight is not a finite number")
+            require((weight >= 0).all(), f"with {case}, a weight is negative")
+            shapes.add(value.shape[1:])
+        require(len(shapes) == 1, f"a step's target has several shapes: {sorted(shapes)}")
+
+    @rule
+    def gives_the_same_targets_again(self) -> None:
+        for case, solution in _SOLUTIONS.items():
+            first, second = (self.supervision.targets(solution) for _ in range(2))
+            same = all(map(np.array_equal, first, second))
+            require(same, f"with {case}, two calls differ, so a resumed run would too")
+
+    @basic_rule
+    def has_a_finite_loss_and_gradient(self) -> None:
+        for scale in (0, 1, 100):  # A new head gives zeros, and a trained one can be very sure.
+            batch = self.batch._replace(logits=scale * self.batch.logits)
+            loss, gradient = self.loss_and_gradient(batch)
+            require(np.isfinite(loss), f"with logits around {scale}, the loss is {loss}")
+            require(np.isfinite(gradient).all(), f"with logits around {scale}, a gradient is not")
+
+    @rule
+    def takes_no_loss_from_padding(self) -> None:
+        padded, padding = self.with_other_padding()
+        (loss, gradient), (before, _) = map(self.loss_and_gradient, (padded, self.batch))
+        advice = "Multiply by `batch.weight`, and mask what is summed over places"
+        require(_close(loss, before), f"other padding took it from {before} to {loss}. {advice}")
+        require(_close(gradient[padding], 0), f"padding has a gradient. {advice}")
+
+    @rule
+    def has_the_same_loss_packed_as_alone(self) -> None:
+        """Packing gives a variant the same logits, so all that it changes is their company."""
+        slots = range(len(_SOLUTIONS))
+        alone = [self.loss_and_gradient(Predictions(*(x[[i]] for x in self.batch))) for i in slots]
+        loss, gradient = self.loss_and_gradient(self.batch)
+        total = sum(loss for loss, _ in alone)
+        require(
+            _close(loss, total) and _close(gradient[:-1], np.concatenate([x for _, x in alone])),
+            f"a batch gives {loss}, and its solutions one by one {total}, or other gradients. "
+            "Return a sum over solutions, not a mean, and use `retarget` to compare them",
+        )
+
+    @rule
+    def retargets_to_finite_values_whatever_the_padding(self) -> None:
+        if self.supervision.retarget is None:
+            raise NotCheckedError("it has no `retarget`")
+        retarget, (padded, padding) = jax.jit(self.supervision.retarget), self.with_other_padding()
+        for progress in map(jnp.float32, (0, 0.5, 1)):
+            target, other = (np.asarray(retarget(x, progress)) for x in (self.batch, padded))
+            shape = self.batch.target.shape
+            require(target.shape == shape, f"its result has shape {target.shape}, not {shape}")
+            require(np.isfinite(target).all(), f"at progress {progress}, a target is not finite")
+            same = _close(target[~padding[:-1, :-1]], other[~padding])
+            require(same, "padding changes the targets. Leave out the places of weight 0")
+
+    @basic_rule
+    def lowers_its_loss_in_a_few_updates(self) -> None:
+        first, last = self.trained.first_loss, self.trained.last_loss
+        require(last < first, f"it went from {first:.4g} to {last:.4g}")
+
+    @rule
+    def learns_to_score_right_solutions_above_wrong_ones(self) -> None:
+        scored = score(self.trained.model, self.trained.solutions)
+        right, wrong = (
+            np.mean([one.score or 0 for one in scored if one.correct is kind])
+            for kind in (True, False)
+        )
+        found = f"right ones average {right:.3g} and wrong ones {wrong:.3g}"
+        require(right > wrong, f"{found}. Are the classes in the order of `readout.classes`?")
+
+    @rule
+    def scores_alike_from_0_to_1_once_saved_and_loaded(self) -> None:
+        model = self.trained.model
+        with tempfile.TemporaryDirectory() as folder:
+            save_model(model, Path(folder, "model"))
+            loaded = load_reward_model(Path(folder, "model"), model.decoder.runtime)
+        before, after = (
+            np.array([x for one in score(m, self.trained.solutions) for x in one.step_scores or ()])
+            for m in (model, loaded)
+        )
+        found = f"step scores run from {before.min():.3g} to {before.max():.3g}"
+        require(((before >= 0) & (before <= 1)).all(), found)
+        require(_close(before, after), "they differ. A folder stores a readout's fields, no code")
+
+
+def _close(a: np.ndarray, b: np.ndarray | float) -> bool:
+    return bool(np.allclose(a, b, rtol=1e-4, atol=1e-5))
