@@ -148,6 +148,7 @@ def _points(axes: Axes, arms: Mapping[str, list[Result]], scale: int) -> None:
     for row, (points, style) in enumerate(zip(arms.values(), itertools.cycle(STYLES))):
         _, value, low, high = _columns(points, scale)
         axes.hlines([row] * len(points), low, high, color=style["color"])
-        axes.plot(value, [row] * len(points), **(style | {"linestyle": ""}))
+        (markers,) = axes.plot(value, [row] * len(points), **style)
+        markers.set_linestyle("")
     axes.set_yticks(range(len(arms)), [textwrap.fill(one_line(arm), 36) for arm in arms])
     axes.set_ylim(len(arms) - 0.5, -0.5)

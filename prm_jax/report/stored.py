@@ -80,7 +80,7 @@ def load(path: Path, root: Path) -> Report:
 def _table(results: list, published: dict | None, **fields: Any) -> Table:
     theirs = None
     if published:
-        theirs = Published(**(published | {"results": [Result(*r) for r in published["results"]]}))
+        theirs = Published(results=[Result(*r) for r in published.pop("results")], **published)
     fields |= {key: tuple(fields[key]) for key in ("percent", "plotted")}
     return Table(results=[Result(*r) for r in results], published=theirs, **fields)
 

@@ -62,7 +62,7 @@ def _write(workdir: Path, name: str, latest: bool) -> str:
         "report.md": _markdown(report, sections),
         "report.html": page.render(report, sections, viewers),
     }
-    contents = {}
+    contents: dict[str, bytes] = {}
     for section in sections:
         table, stem = section.table, f"tables/{section.name}"
         alone = Outcome(report.outcomes[section.outcome].setting, Findings([table]))
