@@ -1,0 +1,154 @@
+import dataclasses
+
+import jax
+import numpy as np
+import pytest
+
+from prm_jax.data import arithmetic
+from prm_jax.data.rendering import Renderer
+from prm_jax.errors import UserError
+from prm_jax.inference import decoding, prompts, sampler, wording
+from prm_jax.inference.answers import AnswerCache
+from prm_jax.inference.local import LocalGenerator
+from prm_jax.inference.sampler import SampleSettings
+from prm_jax.records import Problem, Solution
+from tests.tiny import B, tiny_model
+
+SETTINGS = SampleSettings(max_tokens=6, batch_size=4)
+STARTS = [Solution(f"P{number}", ("a",) * (number % 2), "1") for number in range(6)]
+CHAT = (
+    "{% for turn in messages %}[{{ turn.role }}]{{ turn.content }}<|end|>{% endfor %}"
+    "{% if add_generation_prompt %}[assistant]{% endif %}"
+)
+
+
+@pytest.fixture
+def scripted(monkeypatch):
+    """Puts in a model that always writes `text`, and returns the prompts that it will be given."""
+
+    def script(text, model):
+        ids, given = model.renderer.tokenizer.encode(text), []
+
+        def decode(decoder, params, padded, lengths, keys, end_id, max_tokens, *choice):
+            given.extend(row[:length].tolist() for row, length in zip(padded, lengths, strict=True))
+            return np.tile((ids + [end_id] * max_tokens)[:max_tokens], (*keys.shape, 1))
+
+        monkeypatch.setattr(sampler, "decode", decode)
+        return given
+
+    return script
+
+
+def generator(path, model=None, settings=SETTINGS, fingerprint="tiny"):
+    return LocalGenerator(model or tiny_model(), settings, AnswerCache(path), fingerprint)
+
+
+def chat_model(template=CHAT):
+    tokenizer = arithmetic.make_tokenizer()
+    tokenizer.chat_template = template
+    return dataclasses.replace(tiny_model(), renderer=Renderer(tokenizer, arithmetic.TEMPLATE))
+
+
+def test_a_stopped_run_decodes_nothing_twice_and_ends_as_an_unbroken_one(tmp_path, monkeypatch):
+    unbroken = generator(tmp_path / "unbroken")
+    expected = unbroken.solve(STARTS, 2, 0)
+    assert len({one.steps for group in expected for one in group}) == 12
+    calls = []
+
+    def decode(*arguments):
+        calls.append(None)
+        if len(calls) == 2:
+            raise KeyboardInterrupt
+        return decoding.decode(*arguments)
+
+    monkeypatch.setattr(sampler, "decode", decode)
+    with pytest.raises(KeyboardInterrupt):
+        generator(tmp_path / "broken").solve(STARTS, 2, 0)
+    resumed = generator(tmp_path / "broken")
+    assert resumed.solve(STARTS, 2, 0) == expected and len(calls) == 3 + 1
+    assert resumed.generated_tokens == unbroken.generated_tokens
+    assert generator(tmp_path / "alone").solve(STARTS[:3:-1], 2, 0) == expected[:3:-1]
+    assert resumed.solve(STARTS, 2, 1) != expected
+    calls[:] = [None] * 2
+    generator(tmp_path / "broken", fingerprint="retrained").solve(STARTS, 2, 0)
+    assert len(calls) == 2 + 3
+
+
+def test_a_prefix_has_the_renderers_ids_and_tokens_are_counted_exactly(tmp_path, scripted):
+    model, begun = tiny_model(), Solution(B.problem, B.steps[:1], "17", extra={"unfinished": True})
+    given = scripted("The answer is 17.\n", model)
+    local = generator(tmp_path / "cache")
+    continued, whole = local.solve([begun, B], 2, 0)
+    assert given == [model.renderer.render(begun).ids.tolist()]
+    assert continued == [Solution(B.problem, (B.steps[0], "The answer is 17."), "17")] * 2
+    assert [one.steps for one in whole] == [B.steps] * 2
+    assert local.generated_tokens == 2 * 5  # The phrase, 17, the stop, the newline and the end.
+    scripted("abcdefgh", model)
+    [[cut]] = local.solve([Solution("P")], 1, 0)
+    assert (cut.steps, cut.extra, local.generated_tokens) == (("abcdef",), {"unfinished": True}, 16)
+
+
+def test_a_reply_goes_through_the_chat_template_if_there_is_one(tmp_path, scripted):
+    model = chat_model()
+    given = scripted("3\n", model)
+    assert generator(tmp_path / "a").reply(["Hi"], 0) == ["3"]
+    generator(tmp_path / "b", model).reply(["Hi <|end|>"], 0)
+    plain, chat = given
+    assert model.renderer.tokenizer.decode(plain) == "Hi\n"
+    assert model.renderer.tokenizer.decode(chat) == "[user]Hi <|end|><|end|>[assistant]"
+    assert chat.count(model.renderer.end_id) == 1
+
+
+def test_a_chat_model_is_asked_for_steps_and_its_turn_begins_with_the_prefix(tmp_path, scripted):
+    model, settings = chat_model(), dataclasses.replace(SETTINGS, prompt="chat")
+    given = scripted("b\nc", model)
+    [[solution]] = generator(tmp_path / "a", model, settings).solve([Solution("P", ("a",))], 1, 0)
+    text = model.renderer.tokenizer.decode(given[0])
+    assert text.startswith("[user]P\n\nWork this out") and text.endswith("<|end|>[assistant]a\n")
+    assert solution.steps == ("a", "b", "c") and prompts.is_chat_model(model.renderer)
+    assert not prompts.is_chat_model(chat_model(CHAT.replace("<|end|>", "[over]")).renderer)
+    with pytest.raises(UserError, match="no chat template"):
+        generator(tmp_path / "b", settings=settings)
+
+
+def test_examples_go_first_and_a_sample_ends_where_it_starts_another_problem(scripted):
+    model = tiny_model()
+    given = scripted("x\n## Problem\nR\ny", model)
+    examples, settings = [Solution("Q", ("a", "b"))], SampleSettings(max_tokens=15)
+    [solution] = sampler.sample(model, [Problem("P")], 1, settings, 0, examples)
+    assert model.renderer.tokenizer.decode(given[0]) == "## Problem\nQ\na\nb\n## Problem\nP\n"
+    assert solution == Solution("P", ("x",))
+
+
+def test_decoding_ends_after_the_stop_tokens():
+    model = tiny_model()
+    prompt, keys = np.array([[5, 6, 7, 0]]), jax.random.split(jax.random.key(0), (1, 1))
+    arguments = (model.decoder, model.params, prompt, np.array([3]), keys, 0, 8, 0.0, 1.0)
+    free = decoding.decode(*arguments)[0, 0].tolist()
+    assert len(set(free[:3])) == 3 and 0 not in free
+    stopped = decoding.decode(*arguments, stop=tuple(free[1:3]))[0, 0].tolist()
+    assert stopped == free[:3] + [0] * 5
+    assert sampler._read(model.renderer, tuple(free[1:3]), tuple(stopped)).tokens == 3
+
+
+def test_top_k_keeps_the_likeliest_tokens():
+    logits = np.tile(np.log([0.1, 0.6, 0.3]), (20_000, 1))
+    keys = jax.random.split(jax.random.key(0), len(logits))
+    drawn = jax.jit(decoding.choose, static_argnums=(2, 3, 4))(logits, keys, 1.0, 1.0, 2)
+    assert np.bincount(drawn) / len(drawn) == pytest.approx([0, 2 / 3, 1 / 3], abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("step", "is_last"),
+    [
+        ("The answer is -3.", True),
+        ("So we get $\\boxed{x+1}$.", True),
+        ("That is all.\n\n# Answer\n\n42", True),
+        ("#### 72", True),
+        ("17 + 5 = 22", False),
+        ("Let me check that the answer is an integer.", False),
+        ("The answer is between 3 and 5.", False),
+    ],
+)
+def test_which_steps_state_the_final_answer(step, is_last):
+    assert wording.states_answer(step) == is_last
