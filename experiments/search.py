@@ -46,7 +46,7 @@ def plan(config: ConfigDict) -> Plan:
     _check(planner)
     ns, seeds = sorted(set(config.n)), list(config.seeds)
     by_seed = [_points(planner, ns, seed) for seed in seeds]
-    overlaps = [job for seed in seeds for job in planner.overlap(planner.sets(seed), seed)]
+    overlaps = [job for seed in seeds for job in planner.overlap(seed)]
     wanted = [point.measure for points in by_seed for point in points.values()]
     jobs = graph.in_order([*overlaps, *wanted])
 
