@@ -11,7 +11,9 @@ def get_config(scale: str = "demo") -> ConfigDict:
     # Sets that the task offers, or NAME=FILE. With a generator, a file holds problems to sample
     # for, and without one it holds the samples.
     config.test_sets = ("longer", "wider")
-    if scale == "real":
+    if scale == "demo":
+        config.pools.update(test_problems=200, test_samples=32)
+    elif scale == "real":
         config.test_sets = ("gsm8k=example_model_solutions.jsonl",)
         config.data.pool_problems = 100
     elif scale == "full":  # The paper's AP and AMC problems were never released.

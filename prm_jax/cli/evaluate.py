@@ -45,10 +45,14 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 
 
 def main(flag_values: flags.FlagValues) -> None:
-    sources, ns, options = _sources(flag_values.data), _ns(flag_values.n), read_options(flag_values)
+    sources, ns, options = (
+        named_sources(flag_values.data),
+        sample_counts(flag_values.n),
+        read_options(flag_values),
+    )
     if flag_values.aggregate not in (None, *AGGREGATES):
         raise unknown_name("aggregate", flag_values.aggregate, AGGREGATES)
-    threshold, threshold_source = _threshold(flag_values, list(sources.values()))
+    threshold, threshold_source = chosen_threshold(flag_values, list(sources.values()))
     summaries = {
         name: summarise_source(source, options, ns, flag_values.aggregate, threshold)
         for name, source in sources.items()
@@ -80,7 +84,7 @@ def main(flag_values: flags.FlagValues) -> None:
         print(json.dumps(*as_json(summaries).values(), indent=2))
 
 
-def _sources(data: str) -> dict[str, str]:
+def named_sources(data: str) -> dict[str, str]:
     """Each source under a name of its own, even if it is given twice."""
     sources = [source.strip() for source in data.split(",")]
     if len(sources) > 1 and os.path.isfile(data):
@@ -90,7 +94,7 @@ def _sources(data: str) -> dict[str, str]:
     return {f"{s} ({i + 1})" if s in sources[:i] else s: s for i, s in enumerate(sources)}
 
 
-def _ns(texts: list[str] | None) -> list[int] | None:
+def sample_counts(texts: list[str] | None) -> list[int] | None:
     if texts is None:
         return None
     if not texts or not all(text.isdecimal() and int(text) > 0 for text in texts):
@@ -100,7 +104,7 @@ def _ns(texts: list[str] | None) -> list[int] | None:
     return sorted({int(text) for text in texts})
 
 
-def _threshold(flag_values: flags.FlagValues, sources: list[str]) -> tuple[float, str]:
+def chosen_threshold(flag_values: flags.FlagValues, sources: list[str]) -> tuple[float, str]:
     """The threshold, and where it came from."""
     given, other = flag_values["threshold"].present, flag_values.threshold_from
     if not other:

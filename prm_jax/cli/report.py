@@ -74,9 +74,9 @@ def _report_on_files(flag_values: flags.FlagValues, command: str) -> Path:
     rule, options = flag_values.aggregate, read_options(flag_values)
     if rule not in (None, *AGGREGATES):
         raise unknown_name("aggregate", rule, AGGREGATES)
-    named, ns = evaluate._sources(flag_values.data), evaluate._ns(flag_values.n)
+    named, ns = evaluate.named_sources(flag_values.data), evaluate.sample_counts(flag_values.n)
     sources = dict(zip(_short_names(list(named)), named.values(), strict=True))
-    threshold, origin = evaluate._threshold(flag_values, list(sources.values()))
+    threshold, origin = evaluate.chosen_threshold(flag_values, list(sources.values()))
     summaries = {k: summarise_source(v, options, ns, rule, threshold) for k, v in sources.items()}
     if whole := joined_processbench(list(summaries.values()), threshold):
         across = {"all files": whole}

@@ -55,6 +55,7 @@ def small_scale(scale: str) -> ConfigDict:
         config.sizes = (1, 2)
     elif scale == "demo":
         config.pools.update(train_problems=300, train_samples=64)
+        config.train.steps = 300
     elif scale == "real":  # `data.train` is a file with at least 16 samples a problem.
         config.sizes = (1, 4)
         config.model.keep_layers = 12

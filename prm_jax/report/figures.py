@@ -11,6 +11,7 @@ import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from prm_jax.report.escaping import one_line
 from prm_jax.report.grids import x_text
@@ -30,7 +31,10 @@ STYLES: list[dict[str, Any]] = [
 _SETTINGS = {"text.parse_math": False, "pdf.fonttype": 42, "axes.axisbelow": True}
 _METADATA = {"png": None, "pdf": {"CreationDate": None}}  # So that equal results give equal files.
 _MOST_ARMS_WITH_BANDS = 6
+_MOST_COLUMNS = 3
 _TICK_GAP = 0.08  # Of the axis.
+
+Arms = dict[str, list[Result]]
 
 
 def render(table: Table) -> dict[str, bytes]:
@@ -46,38 +50,66 @@ def render(table: Table) -> dict[str, bytes]:
 
 
 def draw(table: Table) -> Figure | None:
-    arms = _plotted(table)
-    if not arms:
+    panels = _panels(table)
+    if not panels:
         return None
-    results = [result for points in arms.values() for result in points]
-    metric = results[0].metric
-    scale, label = (100, f"{metric} (%)") if metric in table.percent else (1, metric)
-    figure = Figure(figsize=(6, 4), layout="constrained")
-    axes = figure.subplots()
-    if xs := sorted({result.x for result in results if result.x is not None}):
-        _curves(
-            figure, axes, arms, scale, len(arms) <= _MOST_ARMS_WITH_BANDS and not table.diagonal
-        )
-        _x_axis(axes, table, xs, scale)
-        axes.set(xlabel=one_line(table.x_label), ylabel=one_line(label))
+    columns = min(len(panels), _MOST_COLUMNS)
+    rows = math.ceil(len(panels) / columns)
+    size = (6, 3.9) if len(panels) == 1 else (0.6 + 2.8 * columns, 0.6 + 2.7 * rows)
+    figure = Figure(figsize=size, layout="constrained")
+    lines: dict[str, Line2D] = {}
+    for index, (name, arms) in enumerate(panels.items()):
+        axes = figure.add_subplot(rows, columns, index + 1, sharey=next(iter(figure.axes), None))
+        lines |= _panel(axes, table, arms)
+        axes.set_title(name, fontsize="small")
+        if index % columns:
+            axes.set_ylabel("")
+    if lines:
+        _legend(figure, lines)
     else:
-        _points(axes, arms, scale)
-        axes.set_xlabel(one_line(label))
-        figure.set_figheight(1.4 + 0.35 * len(arms))
+        figure.set_figheight(rows * (1.4 + 0.35 * len(table.plotted)))
     figure.suptitle(textwrap.fill(one_line(table.title), 72), fontsize="medium")
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.grid(alpha=0.3)
     return figure
 
 
-def _plotted(table: Table) -> dict[str, list[Result]]:
+def _panels(table: Table) -> dict[str, Arms]:
+    """One panel, or one for each setting if every result has one and none is singled out."""
+    if (arms := _plotted(table, table.plotted_setting)) or table.plotted_setting:
+        return {"": arms} if arms else {}
+    settings = {
+        one_line(", ".join(f"{key}: {value}" for key, value in r.setting.items())): r.setting
+        for r in table.results
+    }
+    return {name: arms for name, setting in settings.items() if (arms := _plotted(table, setting))}
+
+
+def _panel(axes: Axes, table: Table, arms: Arms) -> dict[str, Line2D]:
+    """Draws the arms, and returns those that need a legend."""
+    results = [result for points in arms.values() for result in points]
+    metric = results[0].metric
+    scale, label = (100, f"{metric} (%)") if metric in table.percent else (1, metric)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.3)
+    if not (xs := sorted({result.x for result in results if result.x is not None})):
+        _points(axes, arms, scale)
+        axes.set_xlabel(one_line(label))
+        return {}
+    styles = dict(zip(table.plotted, itertools.cycle(STYLES)))
+    bands = len(arms) <= _MOST_ARMS_WITH_BANDS and not table.diagonal
+    lines = {arm: _curve(axes, points, styles[arm], scale, bands) for arm, points in arms.items()}
+    _x_axis(axes, table, xs, scale)
+    axes.set(xlabel=one_line(table.x_label), ylabel=one_line(label))
+    return lines
+
+
+def _plotted(table: Table, setting: Mapping[str, Any]) -> Arms:
     seeds = {result.seed for result in table.results}
     results = [
         result
         for result in table.results
         if result.arm in table.plotted
         and (result.seed == ALL_SEEDS or len(seeds) == 1)
-        and (not result.setting or result.setting == table.plotted_setting)
+        and (not result.setting or result.setting == setting)
     ]
     metric = table.plotted_metric or (results[0].metric if results else "")
     arms = {}
@@ -96,36 +128,32 @@ def _columns(points: Sequence[Result], scale: int) -> np.ndarray:
     return np.where(np.isfinite(columns), columns, np.nan)
 
 
-def _curves(
-    figure: Figure, axes: Axes, arms: Mapping[str, list[Result]], scale: int, bands: bool
-) -> None:
-    lines = []
-    for points, style in zip(arms.values(), itertools.cycle(STYLES)):
-        x, value, low, high = _columns(points, scale)
-        band: dict[str, Any] = {"color": style["color"], "alpha": 0.15, "linewidth": 0}
-        if points[0].x is None:  # A baseline that does not depend on x.
-            across = axes.get_yaxis_transform()
-            lines += axes.plot([0, 1], [value[0]] * 2, transform=across, clip_on=False, **style)
-            if np.isfinite(low[0] + high[0]):
-                axes.axhspan(low[0], high[0], **band)
-            continue
-        lines += axes.plot(x, value, markersize=5.5, zorder=3, **style)
-        if bands and len(points) > 1 and np.isfinite(low).all():
-            axes.fill_between(x, low, high, **band)
-        else:
-            axes.vlines(x, low, high, color=style["color"], linewidth=1)
-    names = [textwrap.fill(one_line(arm), 36) for arm in arms]
-    if len(arms) == 1:
-        axes.legend(lines, names, frameon=False)
-        return
-    # Below the axes, a legend hides no data.
-    columns = max(1, min(4, len(arms), 78 // (10 + min(36, max(map(len, names))))))
-    rows = math.ceil(len(arms) / columns)
-    figure.set_figheight(3.9 + 0.22 * rows)
+def _curve(
+    axes: Axes, points: Sequence[Result], style: dict[str, Any], scale: int, bands: bool
+) -> Line2D:
+    x, value, low, high = _columns(points, scale)
+    band: dict[str, Any] = {"color": style["color"], "alpha": 0.15, "linewidth": 0}
+    if points[0].x is None:  # A baseline that does not depend on x.
+        if np.isfinite(low[0] + high[0]):
+            axes.axhspan(low[0], high[0], **band)
+        across = axes.get_yaxis_transform()
+        return axes.plot([0, 1], [value[0]] * 2, transform=across, clip_on=False, **style)[0]
+    if bands and len(points) > 1 and np.isfinite(low).all():
+        axes.fill_between(x, low, high, **band)
+    else:
+        axes.vlines(x, low, high, color=style["color"], linewidth=1)
+    return axes.plot(x, value, markersize=5.5, zorder=3, **style)[0]
+
+
+def _legend(figure: Figure, lines: Mapping[str, Line2D]) -> None:
+    """Below the axes, where it hides no data."""
+    names = [textwrap.fill(one_line(arm), 36) for arm in lines]
+    columns = max(1, min(4, len(names), 78 // (10 + min(36, max(map(len, names))))))
+    rows = math.ceil(len(names) / columns)
+    figure.set_figheight(figure.get_figheight() + 0.22 * rows)
     options: dict[str, Any] = {"frameon": False, "handlelength": 3, "fontsize": "small"}
-    figure.legend(
-        lines, names, loc="outside lower center", ncols=math.ceil(len(arms) / rows), **options
-    )
+    ncols = math.ceil(len(names) / rows)
+    figure.legend(list(lines.values()), names, loc="outside lower center", ncols=ncols, **options)
 
 
 def _x_axis(axes: Axes, table: Table, xs: Sequence[float], scale: int) -> None:

@@ -53,7 +53,8 @@ class Table:
     plotted: The arms that are drawn against x, or as points if there is no x. None of them gives
       no figure.
     headline: Whether it is printed at the end of a run, besides being in the report.
-    plotted_setting: Results with a setting are drawn only if it equals this one.
+    plotted_setting: Results with a setting are drawn only if it equals this one. If this is empty
+      and every result has one, each setting gets a panel.
     plotted_metric: By default the first plotted result's.
     log_x: False gives a linear axis, as does an x that is not positive.
     x_percent: x is a fraction, and is shown in percent.

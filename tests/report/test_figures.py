@@ -21,7 +21,12 @@ def test_the_chosen_metric_and_setting_are_drawn_beside_a_baseline():
     table = Table("t", "T", results, plotted=("a", "base", "absent"), plotted_metric="accuracy")
     axes, drawn = lines(dataclasses.replace(table, plotted_setting={"k": 2}))
     assert drawn == [[[2, 25], [4, 50]], [[0, 75], [1, 75]]] and axes.get_xscale() == "log"
-    assert figures.render(dataclasses.replace(table, plotted=("a",))) == {}
+    assert figures.render(dataclasses.replace(table, plotted=("absent",))) == {}
+    panels = figures.draw(dataclasses.replace(table, plotted=("a",))).axes
+    assert {one.get_title(): one.lines[0].get_ydata()[-1] for one in panels} == {
+        "k: 1": 25,
+        "k: 2": 50,
+    }
 
 
 def test_without_x_arms_are_points_with_bars():
