@@ -78,7 +78,7 @@ def resource_arguments(flag_values: flags.FlagValues, out: Path) -> dict[str, An
     """Those of `open_resources` that the flags above give."""
     if flag_values.seed < 0:
         raise UserError(f"--seed must be 0 or more, not {flag_values.seed}.")
-    runtime = RuntimeSettings(**{name: flag_values[name].value for name in _RUNTIME})
+    runtime = RuntimeSettings(**{name: getattr(flag_values, name) for name in _RUNTIME})
     model, server = model_or_server(flag_values, "model", "server")
     return {
         "folder": Path(flag_values.cache or f"{out}.cache").expanduser(),
@@ -86,7 +86,7 @@ def resource_arguments(flag_values: flags.FlagValues, out: Path) -> dict[str, An
         "model": model,
         "server": server,
         "runtime": dataclasses.replace(runtime, data=flag_values.data_parallel),
-        "sample": SampleSettings(**{name: flag_values[name].value for name in _SAMPLING}),
+        "sample": SampleSettings(**{name: getattr(flag_values, name) for name in _SAMPLING}),
         "examples": _examples(flag_values, out),
     }
 
@@ -95,10 +95,10 @@ def model_or_server(
     flag_values: flags.FlagValues, model: str, server: str
 ) -> tuple[Backbone | None, ServerSettings]:
     """What the flags of these two names give."""
-    name, url = flag_values[model].value, flag_values[server].value
+    name, url = getattr(flag_values, model), getattr(flag_values, server)
     if name and url:
         raise UserError(f"Give --{model} or --{server}. A server's model is --{server}.model.")
-    values = {key: flag_values[f"{server}.{key}"].value for key in _SERVER}
+    values = {key: getattr(flag_values, f"{server}.{key}") for key in _SERVER}
     settings = ServerSettings(url, delimiter=flag_values.delimiter or "\n\n", **values)
     return Backbone(name, flag_values.delimiter) if name else None, settings
 
