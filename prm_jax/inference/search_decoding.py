@@ -33,7 +33,7 @@ class Grown(NamedTuple):
     """What each row wrote in one round."""
 
     ids: Array  # [rows, most_tokens]
-    count: Array
+    length: Array
     state: Array  # Of `step_automaton`.
 
 
@@ -95,10 +95,10 @@ def grow(
         cache = cache._replace(filled=jnp.where(at.active[:, None], cache.filled, at.cache.filled))
         grown = Grown(
             at.grown.ids.at[:, at.done].set(ids),
-            at.grown.count + at.active,
+            at.grown.length + at.active,
             jnp.where(at.active, automaton[at.grown.state, ids], at.grown.state),
         )
-        active = at.active & (ids != end_id) & (grown.state != ENDED) & (grown.count < allowed)
+        active = at.active & (ids != end_id) & (grown.state != ENDED) & (grown.length < allowed)
         hidden = jnp.where(at.active[:, None], hidden, at.hidden)
         return _Progress(at.done + 1, active, hidden, cache, grown)
 

@@ -77,15 +77,16 @@ class Grower:
         end_id, beams = model.renderer.end_id, {}
         for row in np.flatnonzero(live).tolist():
             before = len(self.ids[row])
-            ids = self.ids[row] + tuple(grown.ids[row, : grown.count[row]].tolist())
+            ids = self.ids[row] + tuple(grown.ids[row, : grown.length[row]].tolist())
             goes_on = ids[-1] != end_id and grown.state[row] == ENDED and len(ids) < max_tokens
             self.ids[row] = ids = (*ids, end_id) if goes_on and following[row] == end_id else ids
             cost = len(ids), len(ids) - before
             if ids[-1] == end_id:
                 beams[row] = Beam(self._read(ids[:-1], False), "finished", *cost)
+            elif goes_on:
+                beams[row] = Beam(self._read(ids, True), "open", *cost)
             else:
-                status = "open" if goes_on else "unfinished"
-                beams[row] = Beam(self._read(ids, goes_on), status, *cost)
+                beams[row] = Beam(self._read(ids, False), "unfinished", *cost)
         return beams
 
     def _placed(self, rows: search_decoding.Rows) -> search_decoding.Rows:
