@@ -1,0 +1,22 @@
+"""Hard tasks together with their sub-tasks."""
+
+from ml_collections import ConfigDict
+
+from prm_jax.presets import students
+
+
+def get_config(scale: str = "demo") -> ConfigDict:
+    config = students.base("combined_supervision", scale)
+    # Table 2a: outcome error rates, read side by side.
+    config.hard_rates = (0.2, 0.2, 0.5, 0.5, 0.8, 0.8, 0.8)
+    config.subtask_rates = (0.0, 0.1, 0.0, 0.1, 0.0, 0.1, 0.4)
+    # Table 2b.
+    config.baselines = ConfigDict({"hard_rate": 0.5, "subtask_rate": 0.1})
+    # Table 3. No hard rate leaves it out.
+    config.teachers = ConfigDict({"hard_rates": (0.8,), "subtask_rate": 0.1})
+    config.step_error_rates = (config.step_error_rates[0], config.step_error_rates[-1])
+    if scale == "smoke":
+        config.hard_rates, config.subtask_rates = (0.5,), (0.1,)
+    if scale == "real":
+        config.hard_rates, config.subtask_rates = (0.5, 0.8), (0.1, 0.1)
+    return config

@@ -1,0 +1,46 @@
+"""A language model's loss on each of a set of solutions."""
+
+import functools
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+
+from prm_jax.model.decoder import Params
+from prm_jax.model.folder import Model
+from prm_jax.model.runtime import ROW_AXES
+from prm_jax.records import Solution
+from prm_jax.training.language import LanguageBatch, LanguageLoss, language_examples
+from prm_jax.training.settings import TrainSettings
+
+
+def solution_losses(
+    model: Model, solutions: Sequence[Solution], max_length: int, tokens_at_once: int = 2048
+) -> list[float | None]:
+    """The mean loss a token after the prompt. None for a solution that is empty or too long."""
+    losses: list[float | None] = [None] * len(solutions)
+    fitting = [
+        index
+        for index, one in enumerate(solutions)
+        if one.steps and len(model.renderer.render_with_end(one)) <= max_length
+    ]
+    if not fitting:
+        return losses
+    settings = TrainSettings(max_length=max_length, packing="flat")
+    examples = language_examples([solutions[index] for index in fitting], model.renderer, settings)
+    packing, runtime = examples.packing, model.decoder.runtime
+    size = max(1, tokens_at_once // packing.length) * runtime.row_shards
+    for number, batch in enumerate(examples.each_once(size)):
+        placed = jax.device_put(examples.padded(batch, size), runtime.sharding(ROW_AXES))
+        by_token = np.asarray(_token_losses(LanguageLoss(model.decoder), model.params, placed))
+        for at, row in enumerate(packing.rows[number * size : (number + 1) * size]):
+            for (index, _), path in zip(row, packing.lay_out(row)[1], strict=True):
+                mean = np.average(by_token[at, path], weights=batch.weight[at, path])
+                losses[fitting[index]] = float(mean)
+    return losses
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _token_losses(loss: LanguageLoss, params: Params, batch: LanguageBatch) -> jax.Array:
+    # The loss is a weighted sum, so its slope in each weight is that token's loss.
+    return jax.grad(lambda weight: loss(params, batch._replace(weight=weight)))(batch.weight)

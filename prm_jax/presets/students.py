@@ -1,0 +1,166 @@
+"""The values that the three weak-teacher configs share, so that they share students too."""
+
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from prm_jax.errors import unknown_name
+from prm_jax.inference.sampler import SampleSettings
+from prm_jax.inference.server import ServerSettings
+from prm_jax.jobs.backbone import Backbone
+from prm_jax.jobs.config import TaskSection, TeacherSection, section
+from prm_jax.model.runtime import RuntimeSettings
+from prm_jax.training.settings import TrainSettings
+
+_ANY = 1000  # No problem is harder.
+
+
+def base(experiment: str, scale: str, weak: bool = True) -> ConfigDict:
+    """`weak` is whether the experiment compares teachers."""
+    scales = {"smoke": _smoke, "demo": _demo, "real": _real, "full": _full}
+    if scale not in scales:
+        raise unknown_name("scale", scale, scales)
+    config = scales[scale]()
+    config.experiment = experiment
+    if not weak:
+        config.weak = ConfigDict()
+        del config.step_error_rates
+    return config
+
+
+def _demo() -> ConfigDict:
+    config = ConfigDict()
+    config.seeds = (0,)
+    config.model = section(Backbone())  # The student.
+    config.runtime = section(RuntimeSettings())
+    config.task = TaskSection({"name": "arithmetic", "min_operations": 2, "max_operations": 9})
+
+    config.easy = _problems(6000, (2, 4))
+    config.stage1 = section(_from_nothing(steps=400))
+    config.hard = _problems(1400, (5, 9))
+    config.hard.paper_filter = False  # Keeps long references without figures, links or parts.
+    config.hard.most = 1000  # A limit on the tasks that are left in the end; 0 is none.
+    config.train = section(_from_nothing(epochs=2.0))
+    config.match_tokens = False  # Trains every student on as many tokens as right hard tasks give.
+
+    config.teacher = TeacherSection({"name": "simulated", "step_error_rate": 0.12})
+    config.step_error_rates = (0.12, 0.25, 0.4, 0.6)  # Where teachers are compared.
+    # Teaches if `teacher` samples, and decomposes, rephrases and judges if the task cannot.
+    config.generator = _language_model()
+    config.generator.sample = section(SampleSettings(max_tokens=72, batch_size=128))
+    config.judge = False  # Whether it labels steps where nothing else does.
+    config.teacher_training = _problems(6000, (2, 9))  # For a model with `updates`.
+    config.weak = ConfigDict()  # An empty `teacher.name` switches one off.
+    config.weak.trained_longer = _weak(_TRAINED, updates=320)
+    config.weak.trained_briefly = _weak(_TRAINED, updates=240)
+
+    config.tests = ConfigDict()
+    config.tests.sets = ()  # The task's, or NAME=FILE. The first is the main one. If empty, all.
+    config.tests.problems, config.tests.further_problems = 288, 48  # 0 is all.
+    config.tests.difficulty = ()
+    config.tests.seed = 0
+    config.tests.temperatures = (0.0, 0.6)  # The first is the main one.
+    config.tests.sample = section(SampleSettings(max_tokens=72, batch_size=128))
+    del config.tests.sample.temperature
+    config.tests.floor = 0.1  # What guessing earns. Here there are ten possible answers.
+    return config
+
+
+def _smoke() -> ConfigDict:
+    config = _demo()
+    config.model.update(width=32, layers=1, heads=2, mlp_width=32)
+    config.easy.problems = config.teacher_training.problems = 100
+    config.hard.problems = 50
+    config.stage1.update(steps=20, learning_rate=3e-2)
+    config.train.epochs = 0.5
+    config.step_error_rates = (0.12, 0.6)
+    del config.weak.trained_longer
+    config.weak.trained_briefly.update(updates=40, model=config.model.to_dict())
+    config.tests.update(problems=16, further_problems=4)
+    return config
+
+
+def _real() -> ConfigDict:
+    """SmolLM2 on GSM8K. `task.train` is its example_model_solutions.jsonl, split by problem."""
+    config = _demo()
+    config.model.pretrained = "HuggingFaceTB/SmolLM2-135M"
+    config.task = TaskSection({"name": "gsm8k"})
+    config.easy, config.teacher_training = _problems(0, (1, 2)), _problems(0, ())
+    config.hard.update(problems=0, difficulty=(3, _ANY), most=100)
+    settings = TrainSettings(
+        epochs=1.0, batch_size=1, max_length=512, learning_rate=3e-4, frozen_layers=26, **_LAST
+    )
+    config.stage1, config.train = section(settings), section(settings)
+    config.stage1.steps = 30
+    config.teacher.step_error_rate = 0.2  # One step in five: the least that these solutions allow.
+    config.step_error_rates = (0.2, 0.6)
+    config.generator.sample = section(SampleSettings(max_tokens=256))
+    config.weak = ConfigDict()
+    for size in ("6b", "175b"):
+        config.weak[f"gpt3_{size}"] = _weak({"name": "files", "model": size})
+    config.tests.update(problems=48, floor=0.03)
+    config.tests.sample.update(max_tokens=160, batch_size=48)
+    return config
+
+
+def _full() -> ConfigDict:
+    """The paper's student, recipe and decoding. Its data and teachers are replaced by open ones."""
+    config = _demo()
+    config.model.pretrained = "meta-llama/Meta-Llama-3-8B"
+    config.runtime.update(data=1, fsdp=-1, remat=True)
+    config.task = TaskSection(
+        {"name": "files", "train": "tfds:math/train", "test": "tfds:math/test"}
+    )
+    config.easy, config.teacher_training = _problems(0, (1, 3)), _problems(0, ())
+    config.hard.update(problems=0, difficulty=(4, 5), most=0, paper_filter=True)
+    settings = TrainSettings(epochs=2.0, batch_size=32, max_length=2048, **_LAST)
+    config.stage1, config.train = section(settings), section(settings)
+    config.teacher = TeacherSection({"name": "sampled"})
+    config.generator.model.pretrained = "Qwen/Qwen2.5-32B-Instruct"
+    config.generator.sample = section(SampleSettings(max_tokens=1680))
+    config.judge = True
+    config.weak = ConfigDict()
+    for name, size in [("medium", "7B"), ("small", "1.5B")]:
+        config.weak[name] = _weak(_SAMPLED)
+        config.weak[name].model.pretrained = f"Qwen/Qwen2.5-{size}-Instruct"
+    config.tests.update(problems=0, further_problems=0, floor=0.03)
+    config.tests.sample.update(top_p=0.9, top_k=50, max_tokens=1680, batch_size=64)
+    return config
+
+
+_SAMPLED = {"name": "sampled"}
+_TRAINED = {"name": "sampled", "samples": 2, "restyle": False}  # It follows no instructions.
+_LAST: dict[str, Any] = {"evaluations": 1, "keep": "last"}
+
+
+def _problems(count: int, difficulty: tuple[int, ...]) -> ConfigDict:
+    """A seeded draw of the task's problems; 0 is all. The difficulty is the least and the most."""
+    return ConfigDict({"split": "train", "problems": count, "difficulty": difficulty})
+
+
+def _language_model(updates: int = 0) -> ConfigDict:
+    """A server if it has a URL. Otherwise `model`, after `updates` on `teacher_training`."""
+    return ConfigDict(
+        {"model": section(Backbone()), "updates": updates, "server": section(ServerSettings())}
+    )
+
+
+def _weak(teacher: dict[str, Any], updates: int = 0) -> ConfigDict:
+    weak = _language_model(updates)
+    weak.teacher = TeacherSection(teacher)
+    return weak
+
+
+def _from_nothing(**values: Any) -> TrainSettings:
+    """Muon, because under AdamW models this small learn little in the time."""
+    return TrainSettings(
+        batch_size=4,
+        micro_batch_size=0,
+        max_length=160,
+        optimizer="muon",
+        learning_rate=1e-2,
+        warmup=0.05,
+        schedule="linear",
+        weight_decay=0.1,
+        **_LAST | values,
+    )

@@ -1,0 +1,27 @@
+"""Sets the outcome error rate of a fixed set of tasks, by swapping right solutions for wrong."""
+
+import random
+from collections.abc import Sequence
+
+from prm_jax.errors import UserError
+from prm_jax.records import Solution
+from prm_jax.teachers.pairs import Pair
+
+
+def in_swap_order(references: Sequence[Solution], seed: int) -> list[Solution]:
+    """The one permutation. It comes before teaching, so every teacher errs on the same tasks."""
+    return random.Random(f"swap {seed}").sample(references, len(references))
+
+
+def swap(pairs: Sequence[Pair], outcome_error_rate: float) -> list[Solution]:
+    """One solution a task. The first ones are wrong, so a higher rate only adds to a lower."""
+    check_outcome_error_rate(outcome_error_rate)
+    wrong = round(outcome_error_rate * len(pairs))
+    return [pair.wrong if index < wrong else pair.right for index, pair in enumerate(pairs)]
+
+
+def check_outcome_error_rate(rate: float) -> None:
+    if not 0 <= rate <= 1:
+        raise UserError(
+            f"An outcome error rate of {rate:g} cannot be reached: it is a share, from 0 to 1."
+        )

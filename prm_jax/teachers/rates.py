@@ -1,0 +1,75 @@
+"""The outcome error rate and the step error rate, and where the step labels come from."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from prm_jax.errors import UserError
+from prm_jax.labelers import Labels
+from prm_jax.records import Solution, label_class
+from prm_jax.tasks import Task
+from prm_jax.teachers.pairs import Pair
+
+Judge = Callable[[Sequence[Solution]], Sequence[Labels]]
+NOT_MEASURED = "not measured"
+
+
+class Rates(NamedTuple):
+    """Attributes:
+    steps, wrong_steps: Of the wrong-answer solutions that have a label at every step.
+    unlabelled: The other wrong-answer solutions.
+    """
+
+    solutions: int
+    wrong_solutions: int
+    steps: int
+    wrong_steps: int
+    unlabelled: int
+
+    @property
+    def outcome_error_rate(self) -> float | None:
+        return self.wrong_solutions / self.solutions if self.solutions else None
+
+    @property
+    def step_error_rate(self) -> float | None:
+        return self.wrong_steps / self.steps if self.steps else None
+
+
+def count_rates(solutions: Sequence[Solution]) -> Rates:
+    """Steps after the first error count, so labels that stop there measure nothing."""
+    wrong = [one for one in solutions if one.correct is False]
+    labelled = list(filter(_is_labelled, wrong))
+    classes = [label_class(x) for one in labelled for x in one.labels or () if x is not None]
+    unlabelled = len(wrong) - len(labelled)
+    return Rates(len(solutions), len(wrong), len(classes), classes.count("negative"), unlabelled)
+
+
+def label_pairs(pairs: Sequence[Pair], task: Task, judge: Judge | None) -> tuple[list[Pair], str]:
+    """Labels steps by the surest means at hand, and names it. A judge reads only wrong ones."""
+    if check := task.check_steps:
+        return [Pair(*(_with(one, check(one)) for one in pair)) for pair in pairs], "checker"
+    if all(_is_labelled(pair.wrong) for pair in pairs):
+        return list(pairs), "injected"
+    labels = judge([pair.wrong for pair in pairs]) if judge else [None] * len(pairs)
+    judged = [Pair(p.right, _with(p.wrong, x)) for p, x in zip(pairs, labels, strict=True)]
+    return judged, "judge" if any(_is_labelled(pair.wrong) for pair in judged) else NOT_MEASURED
+
+
+def check_reached(target: float, rates: Rates) -> None:
+    """Refuses a step error rate that is missed by more than rounding to whole steps explains."""
+    reached, solutions = rates.step_error_rate, rates.wrong_solutions - rates.unlabelled
+    if reached is not None and abs(reached - target) * rates.steps > solutions / 2:
+        reason = "a wrong answer needs a wrong step" if reached > target else "too few can go wrong"
+        raise UserError(
+            f"A step error rate of {target:g} cannot be reached: these solutions have "
+            f"{rates.steps / solutions:.1f} steps on average, and {reason}. "
+            f"The nearest is {reached:.3f}."
+        )
+
+
+def _is_labelled(solution: Solution) -> bool:
+    return solution.labels is not None and None not in solution.labels
+
+
+def _with(solution: Solution, labels: Labels) -> Solution:
+    return dataclasses.replace(solution, labels=labels, label_weights=None)
