@@ -86,20 +86,21 @@ def _real() -> ConfigDict:
     config.model.pretrained = "HuggingFaceTB/SmolLM2-135M"
     config.task = TaskSection({"name": "gsm8k"})
     config.easy, config.teacher_training = _problems(0, (1, 2)), _problems(0, ())
-    config.hard.update(problems=0, difficulty=(3, _ANY), most=100)
+    config.hard.update(problems=0, difficulty=(3, _ANY), most=80)
     settings = TrainSettings(
         epochs=1.0, batch_size=1, max_length=512, learning_rate=3e-4, frozen_layers=26, **_LAST
     )
     config.stage1, config.train = section(settings), section(settings)
-    config.stage1.steps = 30
+    config.stage1.steps = 24
     config.teacher.step_error_rate = 0.2  # One step in five: the least that these solutions allow.
-    config.step_error_rates = (0.2, 0.6)
+    config.step_error_rates = (0.2, 0.5)
     config.generator.sample = section(SampleSettings(max_tokens=256))
     config.weak = ConfigDict()
     for size in ("6b", "175b"):
         config.weak[f"gpt3_{size}"] = _weak({"name": "files", "model": size})
-    config.tests.update(problems=48, floor=0.03)
-    config.tests.sample.update(max_tokens=160, batch_size=48)
+    # Decoding costs more than training here, and so small a student solves next to nothing.
+    config.tests.update(problems=32, temperatures=(0.0,), floor=0.03)
+    config.tests.sample.update(max_tokens=160, batch_size=32)
     return config
 
 

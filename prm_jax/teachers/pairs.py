@@ -83,8 +83,7 @@ def _stand_ins(
         restyled = _one_each(teacher.restyle(references, resources), references, "restyle")
     stand_ins: list[Solution | None] = []
     for reference, one in zip(references, restyled, strict=True):
-        # Restyling can change the answer.
-        if one and _is_usable(one := grading.grade([_of(reference, one)])[0][0]) and one.correct:
+        if one and one.steps != reference.steps and (one := _if_right(_of(reference, one))):
             counts["right solutions that are restyled references"] += 1
             stand_ins.append(one)
         elif reference.steps:
@@ -94,6 +93,12 @@ def _stand_ins(
             counts["tasks dropped for want of a right solution"] += 1
             stand_ins.append(None)
     return stand_ins
+
+
+def _if_right(restyled: Solution) -> Solution | None:
+    """Restyling can change the answer."""
+    (graded,), _ = grading.grade([restyled])
+    return graded if graded.correct and _is_usable(graded) else None
 
 
 def _is_usable(sample: Solution) -> bool:
