@@ -28,7 +28,7 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 
 
 def main(flag_values: flags.FlagValues) -> None:
-    named = {kind: flag_values[kind].value for kind in KINDS if flag_values[kind].value}
+    named = {kind: str(flag_values[kind].value) for kind in KINDS if flag_values[kind].value}
     for option in flag_values.option:
         if "=" not in option:
             raise flags.Error(f"--option takes KEY=VALUE, not {option!r}.")

@@ -74,6 +74,7 @@ class ExperimentRules(Rules):
 
     @rule
     def starts_no_work_while_it_plans(self) -> None:
-        for function in (Workdir.run, *(job.stage.function for job in self.jobs)):
+        work: list[Any] = [Workdir.run, *(job.stage.function for job in self.jobs)]
+        for function in work:
             called = inspect.unwrap(function).__code__ in self.first[1]
             require(not called, f"planning called {function.__qualname__}")

@@ -13,7 +13,10 @@ from prm_jax.tasks import Task
 
 KEPT, BROKEN, NOT_CHECKED = "kept", "broken", "not checked"
 
-_NOT_THE_USERS = (Path(__file__).parents[1], *map(sysconfig.get_path, ("stdlib", "purelib")))
+_NOT_THE_USERS = (
+    str(Path(__file__).parents[1]),
+    *(sysconfig.get_path(x) for x in ("stdlib", "purelib")),
+)
 
 F = TypeVar("F", bound=Callable[..., None])
 
@@ -94,6 +97,6 @@ def _where(error: Exception) -> str:
     """The last line of the user's own code on the way to the error."""
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
         file = Path(frame.filename)
-        if file.is_file() and not any(map(file.is_relative_to, _NOT_THE_USERS)):
+        if file.is_file() and not any(file.is_relative_to(x) for x in _NOT_THE_USERS):
             return f"{file.name}:{frame.lineno}: "
     return ""

@@ -42,7 +42,7 @@ def random_predictions(supervision: Supervision, solutions: Sequence[Solution]) 
         np.stack([getattr(row, name)[0] for row in rows]) for name in Predictions._fields[1:]
     )
     logits = np.random.default_rng(0).normal(size=(*weight.shape, len(supervision.readout.classes)))
-    return Predictions(logits.astype(np.float32), target, weight, ends_step)
+    return Predictions._make([logits.astype(np.float32), target, weight, ends_step])
 
 
 def train(supervision: Supervision) -> Trained:

@@ -50,12 +50,12 @@ class SupervisionRules(Rules):
 
     def with_other_padding(self) -> tuple[Predictions, np.ndarray]:
         """The batch with one more empty slot and place and other logits in all, and its padding."""
-        batch = Predictions(
-            *(np.pad(x, [(0, 1), (0, 1)] + [(0, 0)] * (x.ndim - 2)) for x in self.batch)
+        batch = Predictions._make(
+            np.pad(x, [(0, 1), (0, 1)] + [(0, 0)] * (x.ndim - 2)) for x in self.batch
         )
-        padding = batch.ends_step[:, ::-1].cumsum(1)[:, ::-1] == 0
+        padding = np.asarray(batch.ends_step)[:, ::-1].cumsum(1)[:, ::-1] == 0
         other = np.random.default_rng(1).normal(0, 3, batch.logits.shape).astype(np.float32)
-        return batch._replace(logits=np.where(padding[..., None], other, batch.logits)), padding
+        return batch._replace(logits=jnp.where(padding[..., None], other, batch.logits)), padding
 
     @basic_rule
     def builds_a_supervision(self) -> None:
