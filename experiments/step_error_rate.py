@@ -5,12 +5,14 @@ mistake, and both rates apart.
 """
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Sequence
 
 from ml_collections import ConfigDict
 
 from prm_jax.jobs.graph import Job
-from prm_jax.jobs.student_planning import STEP_RATE, Part, StudentPlanner
+from prm_jax.jobs.student_planning import Part, StudentPlanner
+from prm_jax.jobs.teacher_planning import STEP_RATE
 from prm_jax.report import guiding_figures
 from prm_jax.report.results import ALL_SEEDS, Plan, Table
 from prm_jax.report.students import Contrast, Marks, Student, difference
@@ -22,32 +24,34 @@ def plan(config: ConfigDict) -> Plan:
     study = Study(config, "target step error rate")
     teachers, options = study.teachers(), study.planner.teacher.options
     outcome = config.outcome_error_rate
+    # A teacher without these options has no such tables.
+    has_kinds = {STEP_RATE, "mistake"} <= options.keys()
+    kind_rates = distinct(config, "mistakes.step_error_rates") if has_kinds else []
+    outcome_rates = distinct(config, "grid.outcome_error_rates") if STEP_RATE in options else []
+    step_rates = distinct(config, "grid.step_error_rates") if outcome_rates else []
+
+    def asked(x: float, **other: str) -> Pairs:
+        return functools.partial(StudentPlanner.hard_pairs, step_error_rate=x, **other)
+
+    # All tables have one set of tasks, though a habit may not fit where a slip does.
+    every = [teacher.pairs for teacher in teachers] + list(map(asked, step_rates))
+    every += [asked(x, mistake=kind) for kind in MISTAKES for x in kind_rates]
 
     def student(arm: str, x: float | None, pairs: Pairs, rate: float = outcome) -> Student:
         def exam(planner: StudentPlanner) -> Job:
-            families = planner.families(*(one.pairs(planner) for one in teachers))
+            families = planner.families(*(one(planner) for one in every))
             return planner.student(families, [Part("hard", pairs(planner), rate)])
 
         return study.student(arm, x, exam)
 
-    def asked(arm: str, x: float, rate: float = outcome, **other: str) -> Student:
-        return student(arm, x, lambda p: p.hard_pairs(step_error_rate=x, **other), rate)
-
     main = [student(*teacher) for teacher in teachers]
+    kinds = [[student(kind, x, asked(x, mistake=kind)) for x in kind_rates] for kind in MISTAKES]
+    grid = [
+        [student(f"outcome {100 * rate:g}%", x, asked(x), rate) for x in step_rates]
+        for rate in outcome_rates
+    ]
     contrasts = [difference(main[0], other) for other in [*main[1:], study.stage1]]
-    # A teacher without these options has no such tables.
-    kinds, grid = [], []
-    if {STEP_RATE, "mistake"} <= options.keys():
-        rates = distinct(config, "mistakes.step_error_rates")
-        kinds = [[asked(kind, x, mistake=kind) for x in rates] for kind in MISTAKES]
-        contrasts += [difference(a, b, a.x) for a, b in zip(*kinds, strict=True)]
-    if STEP_RATE in options:
-        rates = distinct(config, "grid.step_error_rates")
-        grid = [
-            [asked(f"outcome {100 * rate:g}%", x, rate) for x in rates]
-            for rate in distinct(config, "grid.outcome_error_rates")
-        ]
-        contrasts += _effects(grid)
+    contrasts += [*(difference(a, b, a.x) for a, b in zip(*kinds, strict=True)), *_effects(grid)]
 
     def group(name: str, title: str, rows: Sequence[Sequence[Student]], note: str) -> tuple:
         students = [one for row in rows for one in row]
@@ -93,7 +97,7 @@ def _as_realised(study: Study, marks: Marks, students: Sequence[Student]) -> Tab
     return study.table(
         "realised",
         "Accuracy against the realised step error rate (%)",
-        [result for student in placed for result in marks.accuracy(student)],
+        [r for student in placed for r in (*marks.accuracy(student), *marks.rates(student))],
         x_label="realised step error rate",
         plotted=tuple(dict.fromkeys(student.arm for student in placed)),
         headline=False,

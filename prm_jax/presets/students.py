@@ -70,12 +70,13 @@ def _smoke() -> ConfigDict:
     config = _demo()
     config.model.update(width=32, layers=1, heads=2, mlp_width=32)
     config.easy.problems = config.teacher_training.problems = 100
-    config.hard.problems = 50
-    config.stage1.update(steps=20, learning_rate=3e-2)
-    config.train.epochs = 0.5
+    config.hard.problems = 60
+    # AdamW compiles in half the time.
+    config.stage1.update(steps=20, optimizer="adamw")
+    config.train.update(epochs=0.5, optimizer="adamw")
     config.step_error_rates = (0.12, 0.6)
     del config.weak.trained_longer
-    config.weak.trained_briefly.update(updates=40, model=config.model.to_dict())
+    config.weak.trained_briefly.update(updates=100, model=config.model.to_dict())
     config.tests.update(problems=16, further_problems=4)
     return config
 

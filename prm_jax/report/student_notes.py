@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from prm_jax.jobs import data, students, teaching, training
 from prm_jax.jobs.graph import Job
-from prm_jax.jobs.student_planning import STEP_RATE
+from prm_jax.jobs.teacher_planning import STEP_RATE
 from prm_jax.jobs.workdir import Workdir
 from prm_jax.report import summaries
 from prm_jax.report.students import Student

@@ -10,7 +10,8 @@ from ml_collections import ConfigDict
 from prm_jax.errors import UserError
 from prm_jax.jobs import graph
 from prm_jax.jobs.graph import Job
-from prm_jax.jobs.student_planning import STEP_RATE, StudentPlanner
+from prm_jax.jobs.student_planning import StudentPlanner
+from prm_jax.jobs.teacher_planning import STEP_RATE
 from prm_jax.jobs.workdir import Workdir
 from prm_jax.report import student_notes
 from prm_jax.report.results import Findings, Plan, Result, Table
