@@ -55,10 +55,15 @@ def score(
     solutions, settings = list(solutions), settings or ScoreSettings()
     if model.readout is None:
         raise UserError("This model has no reward head.")
+    # A pool repeats its likeliest solutions many times.
+    distinct = {(one.problem, *one.steps): one for one in solutions}
+    outputs = step_logits(model, list(distinct.values()), settings)
+    scores_of = dict(zip(distinct, map(model.readout.step_scores, outputs), strict=True))
     scored = []
-    for solution, logits in zip(solutions, step_logits(model, solutions, settings), strict=True):
-        unread = len(solution.steps) - len(logits)
-        step_scores = (*model.readout.step_scores(logits).tolist(), *[None] * unread)
+    for solution in solutions:
+        read = scores_of[solution.problem, *solution.steps].tolist()
+        unread = len(solution.steps) - len(read)
+        step_scores = (*read, *[None] * unread)
         extra = {key: value for key, value in solution.extra.items() if key != "truncated"}
         scored.append(
             dataclasses.replace(

@@ -19,6 +19,8 @@ from prm_jax.supervision import Predictions, Supervision, Targets
 from prm_jax.training.batches import Examples, NothingToLearnError, packing_counts, training_rows
 from prm_jax.training.settings import TrainSettings
 
+_LEAST_SIZE = 32
+
 
 class RewardBatch(NamedTuple):
     """Shapes follow a leading [rows]. Solutions share logits, and keep their own targets."""
@@ -94,8 +96,9 @@ def reward_examples(
     packing = training_rows(rendered, settings, seed)
     at_tokens = supervision.trains_at == "tokens"
     places = [len(one) - len(one.prompt) if at_tokens else len(one.step_ends) for one in rendered]
-    shape = (max(map(len, packing.rows)), max(places))
-    most_reads = max(sum(places[branch.solution] for branch in row) for row in packing.rows)
+    # Rounded up, so that the many data sets of an ablation share few compiled shapes.
+    shape = (_rounded(max(map(len, packing.rows))), _rounded(max(places)))
+    most_reads = _rounded(max(sum(places[index] for index, _ in row) for row in packing.rows))
 
     def arrays(row: Row) -> RewardBatch:
         tokens, paths = packing.lay_out(row)
@@ -118,6 +121,10 @@ def reward_examples(
         return RewardBatch(tokens, reads, read_of, target, weight, ends_step)
 
     return Examples(packing, arrays, packing_counts(packing) | counts)
+
+
+def _rounded(size: int) -> int:
+    return max(_LEAST_SIZE, 1 << (size - 1).bit_length())
 
 
 def _places(rendered: Rendered, at_tokens: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
