@@ -39,6 +39,7 @@ def get_config(scale: str = "demo") -> ConfigDict:
     if scale in ("smoke", "demo"):  # The judge is trained here, and reads no instructions.
         for name in ("judge", "consensus", "confidence"):
             config.method[name].labeler.prompt = "compact"
+        config.method.implicit.supervision.beta = 0.5  # The better of two on validation problems.
     if scale == "demo":
         config.pools.train_problems = 1000
     elif scale == "real":  # Rollouts need gold answers, and ranking whole solutions.

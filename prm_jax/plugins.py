@@ -15,6 +15,8 @@ from typing import Any
 
 from prm_jax.errors import UserError, unknown_name
 
+MODULE_PREFIX = "prm_jax_plugin_"  # The name of a loaded file ends in a hash of its source.
+
 _PACKAGE = Path(__file__).parent
 _ENTRY_POINTS = {"configs": "get_config", "experiments": "plan"}
 
@@ -96,7 +98,7 @@ _build_once = functools.cache(_build)
 @functools.cache
 def _run(file: Path, digest: str) -> ModuleType:
     """Runs each version of a file once."""
-    module_name = f"prm_jax_plugin_{file.stem}_{digest[:8]}"
+    module_name = f"{MODULE_PREFIX}{file.stem}_{digest[:8]}"
     spec = importlib.util.spec_from_file_location(module_name, file)
     assert spec is not None
     module = sys.modules[module_name] = importlib.util.module_from_spec(spec)

@@ -82,6 +82,8 @@ def test_from_an_empty_file_to_a_row_in_two_tables_and_to_an_own_experiment(run)
     run(*contract)
     assert [name.rpartition("-")[0] for name in jobs(run, lengths, "to do")] == ["count-steps"]
     assert "Steps a sample" in run(*lengths)
+    edit("lengths.py", "len(one.steps)", "len(one.steps) - 1")
+    assert [name.rpartition("-")[0] for name in jobs(run, lengths, "to do")] == ["count-steps"]
 
     assert jobs(run, table, "to do") == jobs(run, noise, "to do") == set()
     before = jobs(run, with_process)

@@ -15,7 +15,7 @@ from absl import flags
 from prm_jax import plugins
 from prm_jax.contract import BROKEN, KINDS, check_contract
 from prm_jax.errors import UserError, unknown_name
-from prm_jax.jobs.config import _parse
+from prm_jax.jobs.config import parse_like
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:
@@ -58,7 +58,7 @@ def _options(folder: str, name: str, texts: Mapping[str, str]) -> dict[str, Any]
         if key not in defaults:
             raise unknown_name(f"option of {name}", key, defaults)
         try:
-            options[key] = _parse(text, defaults[key])
+            options[key] = parse_like(text, defaults[key])
         except (ValueError, KeyError) as error:
             raise UserError(f"{key} takes a value like {defaults[key]!r}, not {text!r}.") from error
     return options

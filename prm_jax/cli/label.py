@@ -115,7 +115,7 @@ def _plugin(flag_values: flags.FlagValues, kind: str) -> Plugin | None:
         if not has_value and not isinstance(defaults[key], bool):
             raise UserError(f"--{kind}.{key} needs a value, as in --{kind}.{key}=VALUE.")
         try:
-            options[key] = config._parse(text, defaults[key]) if has_value else True
+            options[key] = config.parse_like(text, defaults[key]) if has_value else True
         except (ValueError, KeyError) as error:
             like = defaults[key]
             raise UserError(f"--{kind}.{key} takes a value like {like!r}, not {text!r}.") from error

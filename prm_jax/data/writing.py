@@ -62,6 +62,23 @@ def as_row(solution: Solution) -> dict[str, Any]:
     return row | dict(solution.extra)
 
 
+def read_back(path: Path) -> Iterator[Solution]:
+    """What `write_solutions` wrote for our own later use. Unchecked, and so four times faster."""
+    with path.open(encoding="utf-8") as file:
+        for number, line in enumerate(file, 1):
+            origin = f"{path}:{number}"
+            try:
+                row = json.loads(line)
+                version = row.pop("format_version")
+            except (ValueError, KeyError, AttributeError, TypeError) as error:
+                raise UserError(f"{origin}: this row is damaged: {error!r}") from error
+            if version != FORMAT_VERSION:
+                raise UserError(f"{origin}: format version {version} is not one that we know.")
+            own = {key: row.pop(key) for key in OWN_KEYS if key in row}
+            own = {key: tuple(x) if isinstance(x, list) else x for key, x in own.items()}
+            yield Solution(**own, extra=row, origin=origin)  # type: ignore[arg-type]
+
+
 def check_destination(path: str | Path) -> None:
     """Refuses a path that cannot become a JSON Lines file. Call it before any long work."""
     target = Path(path)

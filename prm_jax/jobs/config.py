@@ -62,6 +62,9 @@ def load_config(name: str, overrides: Mapping[str, str] | None = None) -> Config
     if scale and not inspect.signature(get_config).parameters:
         raise UserError(f"Config {source} has no scales; leave out ':{scale}'.")
     config = get_config(scale) if scale else get_config()
+    beside = plugins.locate("configs", source).parent / config.get("experiment", "")
+    if beside.suffix == ".py" and beside.is_file():
+        config.experiment = str(beside)
     overrides = overrides or {}
     # A plug-in's options exist only once it is known which plug-in is meant.
     for key, part in list(_walk(config)):
@@ -74,7 +77,7 @@ def load_config(name: str, overrides: Mapping[str, str] | None = None) -> Config
         if key not in values:
             raise unknown_name("config key", key, values)
         try:
-            value = _parse(text, values[key])
+            value = parse_like(text, values[key])
         except (ValueError, KeyError) as error:
             raise UserError(f"{key} takes a value like {values[key]!r}, not {text!r}.") from error
         config.update_from_flattened_dict({key: value})
@@ -110,12 +113,13 @@ def _walk(config: ConfigDict, prefix: str = "") -> Iterator[tuple[str, Any]]:
             yield from _walk(value, f"{prefix}{key}.")
 
 
-def _parse(text: str, like: Any) -> Any:
+def parse_like(text: str, like: Any) -> Any:
+    """A value as typed, read as the type of the default `like`."""
     if isinstance(like, bool):
         return _BOOLEANS[text.lower()]
     if isinstance(like, tuple | list):
         items = [item.strip().strip("'\"") for item in text.strip("()[] ").split(",")]
-        return type(like)(_parse(item, like[0] if like else None) for item in items if item)
+        return type(like)(parse_like(item, like[0] if like else None) for item in items if item)
     if like is None:  # No default tells the type.
         for kind in (int, float):
             try:

@@ -11,7 +11,7 @@ from pathlib import Path
 from prm_jax import grading
 from prm_jax.data import readers, splits
 from prm_jax.data.readers import ReadOptions
-from prm_jax.data.writing import write_solutions
+from prm_jax.data.writing import read_back, write_solutions
 from prm_jax.errors import UserError, unknown_name
 from prm_jax.evaluation.preparation import with_verdicts
 from prm_jax.jobs.graph import Metrics, stage
@@ -75,11 +75,7 @@ def solutions_file(folder: Path) -> Path:
 
 
 def load_solutions(folder: Path) -> list[Solution]:
-    if not (folder / _SOLUTIONS).stat().st_size:
-        return []
-    # The job that wrote this file has reported on it, so the reader's tally is of no use.
-    options = ReadOptions(format="solutions")
-    return list(readers.stream(folder / _SOLUTIONS, options, readers.Tally()))
+    return list(read_back(folder / _SOLUTIONS))
 
 
 def save_solutions(folder: Path, solutions: Sequence[Solution]) -> Metrics:

@@ -7,6 +7,8 @@ import json
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from prm_jax import plugins
+
 Metrics = dict[str, Any]
 
 
@@ -37,6 +39,10 @@ class Job:
     def folder_name(self) -> str:
         """Changes with all that can change the results, and with nothing else."""
         identity = [self.stage.function.__name__, self.stage.version, describe(self.arguments)]
+        if self.stage.function.__module__.startswith(plugins.MODULE_PREFIX):
+            identity.append(
+                self.stage.function.__module__
+            )  # Editing a user's stage makes it stale.
         digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
         return f"{self.name}-{digest[:12]}"
 

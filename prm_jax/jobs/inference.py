@@ -30,7 +30,7 @@ def sample_pool(
     Args:
       task: If it has an exact checker, that labels their steps.
     """
-    pool = sample(open_model(model, runtime), _problems(data), samples, settings, seed)
+    pool = sample(open_model(model, runtime), load_problems(data), samples, settings, seed)
     pool, _ = grading.grade(pool)
     metrics: Metrics = {}
     if check_steps := task and task.build().check_steps:
@@ -57,7 +57,7 @@ def sample_demonstrations(
     """
     shots = load_solutions(examples)
     shown = {example.problem for example in shots}
-    problems = [problem for problem in _problems(data) if problem.text not in shown]
+    problems = [problem for problem in load_problems(data) if problem.text not in shown]
     pool = sample(open_model(model, runtime, seed), problems, samples, settings, seed, shots)
     right = [one for one in grading.grade(pool)[0] if one.correct and "unfinished" not in one.extra]
     counts = {"sampled": len(pool), "right": len(right)}
@@ -87,7 +87,7 @@ def score_solutions(
     return save_solutions(folder, scored) | {"truncated": truncated}
 
 
-def _problems(folder: Path) -> list[Problem]:
+def load_problems(folder: Path) -> list[Problem]:
     problems = []
     for text, (first, *_) in by_problem(load_solutions(folder)).items():
         if first.gold_answer is None:

@@ -14,9 +14,10 @@ from prm_jax.inference.search_selection import SearchSettings
 from prm_jax.jobs.backbone import MODEL, open_model
 from prm_jax.jobs.data import load_solutions, save_solutions
 from prm_jax.jobs.graph import Metrics, stage
+from prm_jax.jobs.inference import load_problems
 from prm_jax.model.folder import read_description
 from prm_jax.model.runtime import RuntimeSettings
-from prm_jax.records import Problem, by_problem
+from prm_jax.records import by_problem
 
 
 @stage(version=1)
@@ -40,11 +41,7 @@ def search_problems(
     seed: int,
 ) -> Metrics:
     """Searches the problems in `data`, and grades the results. `tokens` is a problem's mean."""
-    problems = []
-    for text, (first, *_) in by_problem(load_solutions(data)).items():
-        if first.gold_answer is None:
-            raise first.error("a search cannot be graded, for this problem has no gold answer")
-        problems.append(Problem(text, first.gold_answer, first.extra))
+    problems = load_problems(data)
     models = open_model(model, runtime), open_model(reward_model, runtime)
     solutions = search(*models, problems, search_settings, settings, scoring, seed)
     tokens = sum(one.extra["search_tokens"] for one in solutions[:: search_settings.n])

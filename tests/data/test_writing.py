@@ -6,7 +6,7 @@ import pytest
 from hypothesis import strategies as st
 
 from prm_jax.data.readers import fingerprint, read
-from prm_jax.data.writing import write_solutions, write_trl
+from prm_jax.data.writing import read_back, write_solutions, write_trl
 from prm_jax.errors import UserError
 from prm_jax.records import Solution
 
@@ -98,3 +98,24 @@ def test_trl_reports_what_it_cannot_hold(tmp_path):
     assert read(path).solutions[0].labels == (0, 0, 1, 0)
     with pytest.raises(UserError, match="needs step labels"):
         write_trl(path, written[2:])
+
+
+def test_reading_back_gives_what_was_written_and_refuses_a_newer_format(tmp_path):
+    full = Solution(
+        "P\u2028",
+        ("a", "b"),
+        "1",
+        ("neutral", None),
+        (1.0, 0.0),
+        None,
+        False,
+        (0.5, None),
+        0.0,
+        {"k": [1]},
+    )
+    file = tmp_path / "own.jsonl"
+    write_solutions(file, [full, Solution("Q")])
+    assert list(read_back(file)) == [full, Solution("Q")]
+    file.write_text('{"format_version": 99, "problem": "P"}')
+    with pytest.raises(UserError, match="own.jsonl:1: format version 99"):
+        list(read_back(file))
