@@ -65,7 +65,7 @@ def load_curves(folder: Path, selector: str) -> np.ndarray:
     return np.array(files.read_versioned(folder / _CURVES, _CURVES_VERSION)[selector])
 
 
-@stage(version=1)
+@stage(version=2)
 def measure_steps(
     folder: Path, runs: tuple[Path, ...], minus: tuple[Path, ...] | None = None
 ) -> Metrics:
@@ -73,23 +73,23 @@ def measure_steps(
 
     `auroc` is None if the scored steps are all right or all wrong.
     """
-    loaded = [load_solutions(run) for run in runs]
+    loaded = [_up_to_first_error(run) for run in runs]
     metrics: Metrics = {"unscored": evaluation.unscored_ratings(loaded[0]), "auroc": None}
     if not all(map(_has_both_kinds, loaded)):
         return metrics
     if minus is None:
         return metrics | {"auroc": evaluation.step_auroc(loaded)}
-    others = [load_solutions(run) for run in minus]
+    others = [_up_to_first_error(run) for run in minus]
     return metrics | {"auroc": evaluation.step_auroc_difference(loaded, others)}
 
 
-@stage(version=1)
+@stage(version=2)
 def measure_errors(folder: Path, runs: tuple[Path, ...], validation: tuple[Path, ...]) -> Metrics:
     """How well scored solutions, one job a seed, find wrong steps: by seed, then over all seeds.
 
     The first-error threshold is the best one on `validation`, or a half if that cannot tell.
     """
-    loaded = [load_solutions(run) for run in runs]
+    loaded = [_up_to_first_error(run) for run in runs]
     if not all(map(_has_both_kinds, loaded)):
         return {"figures": [], "reliability": []}
     try:
@@ -124,18 +124,33 @@ def measure_length_bias(folder: Path, runs: tuple[Path, ...]) -> Metrics:
     return bias._asdict() | {"bins": [one._asdict() for one in bias.bins]}
 
 
+def _up_to_first_error(folder: Path) -> list[Solution]:
+    """Without labels after the first wrong step, as in PRM800K and ProcessBench.
+
+    Most variants are not trained there, and the others disagree on what a right step then is.
+    """
+
+    def cut(one: Solution) -> Solution:
+        if one.labels is None or (first := one.first_error) is None:
+            return one
+        later = len(one.labels) - first - 1
+        return dataclasses.replace(one, labels=(*one.labels[: first + 1], *[None] * later))
+
+    return list(map(cut, load_solutions(folder)))
+
+
 def _has_both_kinds(solutions: list[Solution]) -> bool:
     return len({r.right for r in evaluation.steps.ratings(solutions) if r.score is not None}) == 2
 
 
-@stage(version=1)
+@stage(version=2)
 def score_by_position(folder: Path, train: Path, scored: Path) -> Metrics:
     """The baseline that knows only a step's position and length.
 
     It scores the very steps that a model could in `scored`, so that the two compare fairly.
     """
     by_model = load_solutions(scored)
-    by_baseline = evaluation.position_length_baseline(load_solutions(train), by_model)
+    by_baseline = evaluation.position_length_baseline(_up_to_first_error(train), by_model)
     masked = []
     for model, baseline in zip(by_model, by_baseline, strict=True):
         pairs = zip(model.step_scores or (), baseline.step_scores or (), strict=True)

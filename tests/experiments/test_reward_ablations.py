@@ -9,7 +9,7 @@ from prm_jax import evaluation, plugins
 from prm_jax.cli.main import main
 from prm_jax.data.writing import write_solutions
 from prm_jax.errors import UserError
-from prm_jax.jobs import inference
+from prm_jax.jobs import inference, measures
 from prm_jax.jobs.config import load_config
 from prm_jax.jobs.data import load_solutions
 from prm_jax.jobs.workdir import Workdir
@@ -251,3 +251,11 @@ def test_a_generator_learns_from_its_own_right_few_shot_samples(tmp_path, monkey
     kept = [(one.problem, *one.steps) for one in load_solutions(tmp_path / "out")]
     assert kept == [("P1", "The answer is 1."), ("P2", "The answer is 2.")]
     assert (metrics["sampled"], metrics["right"]) == (6, 2)
+
+
+def test_step_metrics_stop_at_the_first_error(tmp_path):
+    scored = Solution("P", tuple("abc"), labels=(1, 0, 1), step_scores=(0.9, 0.2, 0.0))
+    write_solutions(tmp_path / "solutions.jsonl", [scored])
+    *_, figures = measures.measure_errors.function(tmp_path, (tmp_path,), ())["figures"]
+    assert figures["auroc"].value == 1
+    assert figures["calibration_error"].value == pytest.approx((0.1 + 0.2) / 2)
