@@ -40,7 +40,11 @@ def get_config(scale: str = "demo") -> ConfigDict:
         for name in ("judge", "consensus", "confidence"):
             config.method[name].labeler.prompt = "compact"
         config.method.implicit.supervision.beta = 0.5  # The better of two on validation problems.
-    if scale == "demo":
+    if scale == "smoke":
+        config.pools.train_problems = 12
+        for name in ("math_shepherd", "math_shepherd_soft", "omega_prm", "consensus"):
+            config.method[name].labeler.rollouts = 2
+    elif scale == "demo":
         config.pools.train_problems = 1000
     elif scale == "real":  # Rollouts need gold answers, and ranking whole solutions.
         config.train.steps = 16

@@ -199,9 +199,11 @@ def stand_ins(tmp_path_factory):
     for split, count in [("train", 12), ("test", 5)]:
         written = task.demonstrations(task.references(split, count, 0, ()) * 4, 0)
         write_solutions(folder / f"{split}.jsonl", written)
+        write_solutions(folder / f"{split}_references.jsonl", task.references(split, count, 0, ()))
     train, test, backbone = (folder / name for name in ("train.jsonl", "test.jsonl", "backbone"))
     keys = {"data.train": train, "data.test": test, "data.pool": test, "large.data": train}
-    keys |= {"task.train": train, "task.test": test, "test_sets": f"own={test}"}
+    keys |= {f"task.{split}": folder / f"{split}_references.jsonl" for split in ("train", "test")}
+    keys |= {"test_sets": f"own={test}"}
     for model in ("model", "large.model", "weak.model"):
         keys |= {f"{model}.pretrained": backbone, f"{model}.keep_layers": 1}
     short = {"steps": 2, "batch_size": 2, "max_length": 128, "frozen_layers": 0, "evaluations": 1}
