@@ -5,7 +5,7 @@ labeler. The reward models train on half of the problems, and the weak model on 
 """
 
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
@@ -62,15 +62,15 @@ def plan(config: ConfigDict) -> Plan:
             results += arms["process"].lead_over(arms["outcome"], workdir)
             of_labeler = labelled.error_results(workdir, arms["process"], point.labels)
             rates += [result._replace(arm="labeler") for result in of_labeler]
-        axis = {"x_label": "rate", "x_percent": True, "log_x": False}
+        axis: dict[str, Any] = {"x_label": "rate", "x_percent": True, "log_x": False}
         percent = ("accuracy", *labelled.ERROR_RATES)
         title = f"Problems solved by {trials.best_of(workdir, every[0])} (%)" if every else ""
         note = "The error rates are the shares of outcome labels and of step labels that are wrong."
         yield Table(
             config.experiment, title, results, percent=percent, plotted=_ARMS, note=note, **axis
-        )  # type: ignore[arg-type]
+        )
         title = "The labeler's realised errors (%)"
-        yield Table("labeler", title, rates, percent=percent, headline=False, **axis)  # type: ignore[arg-type]
+        yield Table("labeler", title, rates, percent=percent, headline=False, **axis)
         yield trials.step_table(workdir, every, headline=False, **axis)
         yield from weak.tables(workdir) if weak else ()
 
@@ -91,7 +91,9 @@ def _point(
 ) -> Point:
     point = Point({}, {arm: {} for arm in _ARMS})
     for seed in planner.config.seeds:
-        sets = planner.labelled(_half(planner, seed, 0), seed, labeler, tag, model and model[seed])
+        sets = planner.labelled(
+            _half(planner, seed, 0), seed, labeler, tag, (model or {}).get(seed)
+        )
         point.labels[seed] = sets.train
         for arm in _ARMS:
             variant = Plugin.from_section(planner.config[arm])

@@ -71,7 +71,11 @@ def plan(config: ConfigDict) -> Plan:
         title = "Learning-rate search on validation problems"
         yield Table("learning_rate", title, list(_search_results(workdir, arms)), "rate")
 
-    by_seed = [*(curve.jobs for curve in curves.values()), *further.values(), *aurocs.values()]
+    by_seed: list[Mapping] = [
+        *(curve.jobs for curve in curves.values()),
+        *further.values(),
+        *aurocs.values(),
+    ]
     wanted = [job for jobs in by_seed for job in jobs.values()]
     wanted += [*lengths.values(), *(job for trial in arms.values() for job in trial.jobs)]
     return trials.plan_of(planner, wanted, tables, arms, planner.variant_notes())

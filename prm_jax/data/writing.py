@@ -76,7 +76,7 @@ def read_back(path: Path) -> Iterator[Solution]:
                 raise UserError(f"{origin}: format version {version} is not one that we know.")
             own = {key: row.pop(key) for key in OWN_KEYS if key in row}
             own = {key: tuple(x) if isinstance(x, list) else x for key, x in own.items()}
-            yield Solution(**own, extra=row, origin=origin)  # type: ignore[arg-type]
+            yield Solution(**own, extra=row, origin=origin)
 
 
 def check_destination(path: str | Path) -> None:

@@ -1,6 +1,7 @@
 """Reward models on trial: the jobs that measure each over seeds, and the results that they give."""
 
 import dataclasses
+import statistics
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -83,8 +84,15 @@ class Trial:
     def jobs(self) -> list[Job]:
         return [*self.models.values(), *self.curve.jobs.values(), *filter(None, [self.errors])]
 
-    def result(self, seed: int | str, metric: str, *figures: float) -> Result:
-        return Result(self.arm, seed, self.x, metric, *figures)._replace(setting=self.setting)
+    def result(
+        self,
+        seed: int | str,
+        metric: str,
+        value: float,
+        low: float | None = None,
+        high: float | None = None,
+    ) -> Result:
+        return Result(self.arm, seed, self.x, metric, value, low, high, self.setting)
 
     def accuracies(self, workdir: Workdir) -> np.ndarray:
         """At the largest N: [seeds, problems]."""
@@ -107,15 +115,16 @@ class Trial:
         self, workdir: Workdir, metrics: Sequence[str] = STEP_METRICS
     ) -> Iterator[Result]:
         stored = workdir.metrics(self.errors)["figures"] if self.errors else []
-        for seed, figures in zip([*self.models, ALL_SEEDS], stored, strict=False):
+        seeds: list[int | str] = [*self.models, ALL_SEEDS]
+        for seed, figures in zip(seeds, stored, strict=False):
             yield from (self.result(seed, m, *figures[m]) for m in metrics if m in figures)
 
     def count_results(self, metric: str, values: Sequence[float | None]) -> Iterator[Result]:
         """A figure that each seed has exactly, such as a realised rate, and its mean."""
         known = {seed: x for seed, x in zip(self.models, values, strict=True) if x is not None}
         if known:
-            for seed, value in [*known.items(), (ALL_SEEDS, np.mean(list(known.values())))]:
-                yield self.result(seed, metric, float(value))
+            yield from (self.result(seed, metric, value) for seed, value in known.items())
+            yield self.result(ALL_SEEDS, metric, statistics.fmean(known.values()))
 
 
 def by_seed(seeds: Iterable[int], values: np.ndarray) -> list[tuple[int | str, np.ndarray]]:
