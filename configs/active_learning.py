@@ -8,7 +8,7 @@ from prm_jax.presets import rewards
 def get_config(scale: str = "demo") -> ConfigDict:
     config = rewards.small_scale(scale)
     config.experiment = "active_learning"
-    del config.outcome
+    del config.outcome, config.outcome_epochs
     config.strategies = ("convincing", "uncertain")  # Each is compared with `uniform`.
     config.selector_samples = 1  # Labelled solutions a problem that train the selector.
     config.retrain = False  # Each size adds to the last one's choice, with that model as selector.

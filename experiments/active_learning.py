@@ -7,12 +7,13 @@ from ml_collections import ConfigDict
 
 from prm_jax import evaluation
 from prm_jax.errors import UserError, unknown_name
+from prm_jax.jobs import labelling
 from prm_jax.jobs.graph import Job
 from prm_jax.jobs.plugin import Plugin
 from prm_jax.jobs.supervised import LabelPlanner
 from prm_jax.jobs.workdir import Workdir
 from prm_jax.labelers.choosing import STRATEGIES
-from prm_jax.report import trials
+from prm_jax.report import labelled, trials
 from prm_jax.report.results import ALL_SEEDS, Plan, Published, Result, Table
 from prm_jax.report.trials import Trial
 
@@ -38,7 +39,9 @@ def plan(config: ConfigDict) -> Plan:
     for seed in config.seeds:
         for arm in arms:
             for size, chosen, model in _rounds(planner, arm, seed):
-                picks.setdefault((arm, size), {})[seed] = chosen
+                picks.setdefault((arm, size), {})[seed] = labelling.describe_choice.job(
+                    f"describe-{arm}{size}-seed{seed}", data=chosen
+                )
                 models.setdefault((arm, size), {})[seed] = model
     tried = {(arm, size): Trial(planner, by, arm, size) for (arm, size), by in models.items()}
 
@@ -52,15 +55,17 @@ def plan(config: ConfigDict) -> Plan:
         if len(sizes) > 1 and results:
             yield _efficiency_table(workdir, tried, arms, sizes)
         yield trials.step_table(workdir, list(tried.values()), x_label=_X)
-        results = []
-        for point, one in tried.items():
-            counts = map(workdir.metrics, picks[point].values())
-            shares = [1 - n["correct"] / n["graded"] if n["graded"] else None for n in counts]
-            results += one.count_results("wrong_answers", shares)
-        title = "Wrong answers among the chosen solutions (%)"
-        yield Table("chosen", title, results, _X, ("wrong_answers",), headline=False)
+        shares = ("wrong_answers", "repeats")
+        results = [
+            result
+            for point, one in tried.items()
+            for result in labelled.error_results(workdir, one, picks[point], shares)
+        ]
+        title = "Wrong answers, and word-for-word repeats, among the chosen solutions (%)"
+        yield Table("chosen", title, results, _X, shares, headline=False)
 
     wanted = [job for one in tried.values() for job in one.jobs]
+    wanted += [job for by_seed in picks.values() for job in by_seed.values()]
     viewed = {arm: tried[arm, sizes[-1]] for arm in arms}
     return trials.plan_of(planner, wanted, tables, viewed)
 
@@ -71,8 +76,8 @@ def _rounds(planner: LabelPlanner, strategy: str, seed: int) -> Iterator[tuple[i
     variant = Plugin.from_section(config.process)
 
     def trained_on(chosen: Job, tag: str) -> Job:
-        labelled = planner.labelled(sets._replace(train=chosen), seed)
-        return planner.trained(labelled, variant, seed, tag)
+        rated = planner.labelled(sets._replace(train=chosen), seed)
+        return planner.trained(rated, variant, seed, tag)
 
     first = planner.chosen(sets.train, config.selector_samples, _UNIFORM, seed)
     selector, earlier = trained_on(first, f"{_UNIFORM}{config.selector_samples}"), None

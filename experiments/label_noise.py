@@ -77,7 +77,9 @@ def plan(config: ConfigDict) -> Plan:
     wanted = [job for one in [*every, *(weak.trials.values() if weak else ())] for job in one.jobs]
     wanted += [job for point, _ in tried for job in point.labels.values()]
     viewed = tried[-1][1] if tried else {}
-    return trials.plan_of(planner, wanted, tables, viewed)
+    has_pool = planner.sets(config.seeds[0]).pool
+    notes = [] if has_pool else ["Accuracy and the gap recovered need candidates: set data.pool."]
+    return trials.plan_of(planner, wanted, tables, viewed, notes)
 
 
 def _half(planner: LabelPlanner, seed: int, half: int) -> Sets:

@@ -13,12 +13,19 @@ from prm_jax.report import labelled, trials
 from prm_jax.report.results import Plan, Result, Table
 from prm_jax.report.trials import Trial
 
+_NEED_LABELS = ("process", "soft", "pqm", "confidence")
+_NEED_VERDICTS = ("outcome", "implicit")
+
 
 def plan(config: ConfigDict) -> Plan:
     planner = LabelPlanner(config)
     tried: dict[str, Trial] = {}
     labels: dict[str, dict[int, Job]] = {}
     for name, (variant, labeler) in _methods(config).items():
+        if not labeler and variant.name in _NEED_LABELS:
+            planner.require_labels()
+        if variant.name in _NEED_VERDICTS and not planner.contents.verdicts:
+            raise UserError(f"The row {name} needs whole solutions with answers in data.train.")
         models = {}
         for seed in config.seeds:
             sets = planner.labelled(planner.sets(seed), seed, labeler)

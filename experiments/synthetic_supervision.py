@@ -24,6 +24,7 @@ def plan(config: ConfigDict) -> Plan:
     planner = LabelPlanner(config)
     sizes = planner.sizes()
     process, outcome = (Plugin.from_section(config[arm]) for arm in ("process", "outcome"))
+    epochs = config.outcome_epochs or config.train.epochs
     models: dict[tuple[str, int], dict[int, Job]] = {}
     labels: dict[int, Job] = {}
     for seed in config.seeds:
@@ -35,8 +36,11 @@ def plan(config: ConfigDict) -> Plan:
             derived = planner.with_derived_outcomes(by_labeler)
             for arm, model in [
                 ("process", planner.trained(by_labeler, process, seed, tag)),
-                ("outcome_from_prm", planner.trained(derived, outcome, seed, f"from-prm-{tag}")),
-                ("outcome", planner.trained(graded, outcome, seed, tag)),
+                (
+                    "outcome_from_prm",
+                    planner.trained(derived, outcome, seed, f"from-prm-{tag}", epochs=epochs),
+                ),
+                ("outcome", planner.trained(graded, outcome, seed, tag, epochs=epochs)),
             ]:
                 models.setdefault((arm, size), {})[seed] = model
     tried = {(arm, size): Trial(planner, by, arm, size) for (arm, size), by in models.items()}

@@ -17,7 +17,8 @@ Replace each null in `labels` by 1 (right), 0 (wrong) or "neutral". Steps after 
 can stay null. Then: prm-jax run --config=train --config.data.train={out} --workdir=FOLDER"""
 
 # Keys of `extra` that tell what a model or the grader made of a solution.
-_TELLING = (TRUE_LABELS, "truncated", "undecided")
+_TELLING: tuple[str, ...] = (TRUE_LABELS, "truncated", "undecided")
+_TELLING += ("orm_score", "rating_probs", "finish_reason", "path")  # Of OpenAI's files.
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:

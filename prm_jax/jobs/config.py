@@ -11,6 +11,7 @@ from ml_collections import ConfigDict
 
 from prm_jax import plugins
 from prm_jax.errors import UserError, unknown_name
+from prm_jax.inference.server_settings import ServerSettings
 
 T = TypeVar("T")
 
@@ -81,6 +82,7 @@ def load_config(name: str, overrides: Mapping[str, str] | None = None) -> Config
         except (ValueError, KeyError) as error:
             raise UserError(f"{key} takes a value like {values[key]!r}, not {text!r}.") from error
         config.update_from_flattened_dict({key: value})
+    _check_servers(config)
     return config.lock()
 
 
@@ -104,6 +106,18 @@ def _add_options(part: PluginSection, name: str) -> None:
     part.name = name
     if name:  # A section without a name is switched off.
         part.update(plugins.default_options(part.FOLDER, name) | part.to_dict())
+
+
+def _check_servers(config: ConfigDict) -> None:
+    """Also those that no job uses: a key in their URL would be stored with the command."""
+    for key, part in _walk(config):
+        if key.rpartition(".")[2] == "server" and isinstance(part, ConfigDict):
+            server = from_section(ServerSettings, part)
+            if server.url and not server.model:
+                raise UserError(
+                    f"Set {key}.model too: jobs know a server by the name of its model, for "
+                    "another one may later have the same address."
+                )
 
 
 def _walk(config: ConfigDict, prefix: str = "") -> Iterator[tuple[str, Any]]:

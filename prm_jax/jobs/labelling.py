@@ -37,7 +37,7 @@ def label_solutions(
 ) -> Metrics:
     """Labels steps. The arguments from `model` on are given only if the labeler needs them."""
     resources = open_resources(
-        folder,
+        folder.parent,  # All jobs share the answers, so that none is paid for twice.
         seed=seed,
         task=task,
         model=model,
@@ -84,6 +84,16 @@ def choose_solutions(
             }
     chosen = [dataclasses.replace(pool[row], step_scores=None, score=None) for row in sorted(taken)]
     return save_solutions(folder, chosen) | {"problems_with_fewer": short}
+
+
+@stage(version=1)
+def describe_choice(folder: Path, data: Path) -> Metrics:
+    """The shares of wrong answers, and of solutions that repeat another one word for word."""
+    chosen = load_solutions(data)
+    return {
+        "wrong_answers": sum(one.correct is False for one in chosen) / len(chosen),
+        "repeats": 1 - len({(one.problem, one.steps) for one in chosen}) / len(chosen),
+    }
 
 
 @stage(version=1)

@@ -201,7 +201,7 @@ class GeneratorPlanner(Planner):
             data=written,
             examples=self.references("examples", "train", section.shots, seed),
             samples=section.attempts,
-            settings=from_section(SampleSettings, section.sample),
+            settings=from_section(SampleSettings, section.sample, temperature=1.0),
             runtime=self.runtime,
             seed=seed,
         )

@@ -1,15 +1,17 @@
 """A plug-in as a job's argument."""
 
+import contextlib
 import dataclasses
 import functools
-import glob
 import os
 from pathlib import Path
 from typing import Any
 
 from prm_jax import plugins
 from prm_jax.data import readers
+from prm_jax.errors import UserError
 from prm_jax.jobs.config import PluginSection
+from prm_jax.model import hub
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,12 +51,15 @@ class Plugin:
 
 
 def _by_content(value: Any) -> Any:
-    """An option that names data stands for their content, wherever they lie."""
+    """An option that names data or a model's folder stands for their content, wherever they lie."""
     if isinstance(value, tuple | list):
         return list(map(_by_content, value))
-    if not isinstance(value, str):
+    if not isinstance(value, str) or not value:
         return value
-    is_glob = "*" in value and "." in value and bool(glob.glob(value))
-    if value.startswith("tfds:") or os.path.isfile(value) or is_glob:
-        return readers.fingerprint(value)
+    path = Path(os.path.expanduser(value))
+    if os.path.isfile(path / "config.json"):
+        return hub.revision(path)
+    if os.path.isfile(path) or set("./") & set(value):  # A bare `*` is more likely a separator.
+        with contextlib.suppress(UserError, OSError):
+            return readers.fingerprint(value)
     return value

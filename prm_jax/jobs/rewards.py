@@ -78,11 +78,11 @@ class RewardPlanner(GeneratorPlanner):
                 labelled = labelled or self.few(self.pool("test", seed), seed)
             validation = self.few(validation_pool, seed)
             return Sets(self.pool("train", seed), validation, validation_pool, pool, labelled)
-        holds_out = not pool and (not labelled or not self.contents.labels)
+        holds_out = not pool and (not labelled or self.contents.verdicts)
         grade = "finished" if self.contents.verdicts else "none"
         train, validation, test = self.training_files(grade, files.test_fraction * holds_out)
         if holds_out:
-            labelled = test if self.contents.labels else labelled
+            labelled = labelled or (test if self.contents.labels else None)
             if self.contents.verdicts:
                 arguments = test.arguments | {"grade": "all"}
                 pool = data.read_source.job("read-held-out-pool", **arguments)
@@ -104,7 +104,7 @@ class RewardPlanner(GeneratorPlanner):
         job = data.count_overlap.job(
             "count-overlap",
             train=problems(sets.train, generator, *also_trained_on),
-            validation=problems(sets.validation),
+            validation=problems(sets.validation, sets.validation_pool),
             test=problems(sets.pool, sets.labelled, *also_tested_on),
         )
         return [job]

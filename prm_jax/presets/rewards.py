@@ -50,6 +50,7 @@ def small_scale(scale: str) -> ConfigDict:
     """Section 4 of the paper: a large reward model labels a small generator's solutions."""
     config = ablation(scale)
     config.labeler.name = "reward_model"
+    config.outcome_epochs = 1.0 if scale == "full" else 0.0
     config.sizes = (1, 4, 16)  # Solutions labelled a problem, of the `pools.train_samples`.
     if scale == "smoke":
         config.sizes = (1, 2)
@@ -63,6 +64,7 @@ def small_scale(scale: str) -> ConfigDict:
         config.data.update(train="pool.jsonl", test_problems=10)
     else:
         config.sizes = (1, 2, 5, 10, 20, 50, 100, 200)  # The paper gives only the two ends.
+        config.seeds = (0, 1, 2)
         config.n = (1, 10, 25, 50, 100, 200, 300, 400, 500)
         config.model.pretrained = SMALL_BACKBONE
         config.data.train = ""
@@ -87,8 +89,8 @@ def _demo() -> ConfigDict:
 
     config.generator = ConfigDict()
     config.generator.demonstrations = 25_000
-    # With shots, the backbone sees that many references, solves each problem `attempts` times, and
-    # learns from its own right solutions. Without, it learns from the task's demonstrations.
+    # With shots, the backbone sees that many references, solves each problem `attempts` times at
+    # temperature 1, and learns from its right solutions. Without, from the task's demonstrations.
     config.generator.shots, config.generator.attempts = 0, 4
     config.generator.train = section(_from_nothing(steps=1200))
     config.generator.sample = section(SampleSettings(max_tokens=56, batch_size=256))
@@ -177,7 +179,6 @@ def _full() -> ConfigDict:
     config.model.pretrained = config.large.model.pretrained = "Qwen/Qwen2.5-Math-7B"
     config.runtime.update(data=1, fsdp=-1, remat=True)
     config.data.update(train="tfds:prm800k/train", test="tfds:prm800k/test")
-    config.data.validation_fraction = 0.02
     config.data.read.paper_filter = config.data.read_test.paper_filter = True
     config.task.update(name="files", train="tfds:math/train", test="tfds:math/test")
     config.generator.update(demonstrations=0, shots=4)

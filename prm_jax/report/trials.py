@@ -53,7 +53,7 @@ class Trial:
 
     def __init__(
         self,
-        planner: RewardPlanner,
+        planner: LabelPlanner,
         models: Mapping[int, Job],
         arm: str,
         x: float | None = None,
@@ -63,11 +63,16 @@ class Trial:
         self.arm, self.x, self.setting, self.models = arm, x, setting or {}, models
         sets = sets or {seed: planner.sets(seed) for seed in models}
 
-        def scored(pick: str) -> dict[int, Job]:
-            found = {seed: getattr(sets[seed], pick) for seed in models}
-            return {seed: planner.score(models[seed], job) for seed, job in found.items() if job}
+        def scored(pick: Callable[[int], Job | None]) -> dict[int, Job]:
+            return {s: planner.score(models[s], job) for s in models if (job := pick(s))}
 
-        self.scored_pools, self.scored_steps = scored("pool"), scored("labelled")
+        def tuning(seed: int) -> Job | None:
+            if planner.contents.labels:
+                return sets[seed].validation
+            return planner.labelled(sets[seed], seed).validation if planner.labeler else None
+
+        self.scored_pools = scored(lambda seed: sets[seed].pool)
+        self.scored_steps = scored(lambda seed: sets[seed].labelled)
         ns = tuple(planner.config.n)
         self.curve = Curve(
             {seed: selection(job, ("best_of_n",), ns) for seed, job in self.scored_pools.items()}
@@ -77,7 +82,7 @@ class Trial:
             self.errors = measures.measure_errors.job(
                 f"measure-errors-{planner.subject(next(iter(models.values())))}",
                 runs=tuple(self.scored_steps.values()),
-                validation=tuple(scored("validation").values()) if planner.contents.labels else (),
+                validation=tuple(scored(tuning).values()),
             )
 
     @property
@@ -158,7 +163,8 @@ def threshold_note(workdir: Workdir, trials: Iterable[Trial]) -> str:
     stored = [workdir.metrics(trial.errors) for trial in trials if trial.errors]
     tuned = {metrics["threshold_tuned"] for metrics in stored if metrics["figures"]}
     sources = {
-        True: "the one with the best F1 on validation problems, for each arm over all its seeds",
+        True: "the best for each arm over all its seeds, on validation problems with "
+        " their true labels or, if they have none, the labeler's",
         False: "0.5 where no validation labels could choose one",
     }
     source = ", or ".join(sources[kind] for kind in sorted(tuned, reverse=True))

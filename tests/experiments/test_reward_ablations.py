@@ -184,6 +184,8 @@ def test_all_configs_share_the_demos_generator_and_test_pool():
         ("out_of_distribution", {"test_sets": "longr"}, "longer"),
         ("out_of_distribution", {"test_sets": "own=missing.jsonl"}, "missing.jsonl"),
         ("supervision_variants", {"methods": "pqn"}, "pqm"),
+        ("supervision_variants", {"server.url": "http://127.0.0.1:1"}, "name of its model"),
+        ("label_noise", {"judge.server.url": "http://u:key@127.0.0.1:1"}, "URL"),
     ],
 )
 def test_mistakes_are_refused_before_any_work(name, overrides, message):
@@ -223,7 +225,7 @@ def test_larger_scales_run_with_stand_ins(workdir, stand_ins, name, scale):
 
     def is_set(key):
         try:
-            return config[key] != "" or key == "data.pool" and scale == "real"
+            return config[key] != "" or (key, scale) == ("data.pool", "real")
         except KeyError:
             return False
 

@@ -27,12 +27,14 @@ def test_splits_are_disjoint_under_any_seed_and_references_are_not_known_wrong(f
         task.references("test", 0, 0, ())
 
 
-def test_a_job_knows_a_plug_ins_file_by_its_content(file):
+def test_a_job_knows_a_plug_ins_file_by_its_content(file, monkeypatch):
     def identity(path):
         return describe(Plugin.named("tasks", "files", train=str(path)))
 
     copy = file.with_name("copy.jsonl")
     copy.write_bytes(file.read_bytes())
     assert identity(copy) == identity(file)
+    monkeypatch.setenv("HOME", str(file.parent))
+    assert identity("~/copy.jsonl") == identity(file.with_name("cop?.jsonl")) == identity(file)
     copy.write_bytes(file.read_bytes().replace(b"P1", b"Q1"))
     assert identity(copy) != identity(file)
