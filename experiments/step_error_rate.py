@@ -7,6 +7,7 @@ mistake, and both rates apart.
 import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from ml_collections import ConfigDict
 
@@ -30,7 +31,7 @@ def plan(config: ConfigDict) -> Plan:
     outcome_rates = distinct(config, "grid.outcome_error_rates") if STEP_RATE in options else []
     step_rates = distinct(config, "grid.step_error_rates") if outcome_rates else []
 
-    def asked(x: float, **other: str) -> Pairs:
+    def asked(x: float, **other: Any) -> Pairs:
         return functools.partial(StudentPlanner.hard_pairs, step_error_rate=x, **other)
 
     # All tables have one set of tasks, though a habit may not fit where a slip does.

@@ -78,10 +78,15 @@ class StudentPlanner(TeacherPlanner):
 
     def _mix(self, families: Job, part: Part) -> Job:
         mixing.check_outcome_error_rate(part.rate)
+        target, teach = part.pairs.arguments["target"], part.pairs.arguments["data"].arguments
+        again = {}
+        if target is not None and not teach["teacher"].build().needs:
+            again["taught"] = (teach["data"], teach["teacher"], self.task, self.seed, target)
         return teaching.mix_pairs.job(
             f"mix-{self.subject(part.pairs)}-outcome{part.rate:g}-seed{self.seed}",
             data=part.pairs,
             families=families,
             rate=float(part.rate),
             part=part.name,
+            **again,
         )

@@ -152,7 +152,8 @@ class TeacherPlanner(Planner):
         )
 
     def _tests(self) -> dict[str, Job]:
-        tests, jobs = self.config.tests, {}
+        tests = self.config.tests
+        jobs: dict[str, Job] = {}
         for entry in tests.sets or ("test", *self.abilities.test_sets):
             name, is_file, path = str(entry).partition("=")
             if name in jobs or not re.fullmatch(r"[\w-]+", name):

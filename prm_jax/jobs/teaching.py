@@ -123,10 +123,27 @@ def fix_families(folder: Path, sets: tuple[Path, ...], most: int) -> Metrics:
 
 
 @stage(version=1)
-def mix_pairs(folder: Path, data: Path, families: Path, rate: float, part: str) -> Metrics:
-    """One solution for each task of the fixed set, of which the share `rate` is wrong."""
+def mix_pairs(
+    folder: Path,
+    data: Path,
+    families: Path,
+    rate: float,
+    part: str,
+    taught: tuple[Path, Plugin, Plugin, int, float] | None = None,
+) -> Metrics:
+    """One solution for each task of the fixed set, of which the share `rate` is wrong.
+
+    Args:
+      taught: The references, teacher, task and seed that gave the pairs, and their target step
+        error rate. The teacher met it over all tasks, and a few of those can miss it. It then
+        solves just the fixed set again.
+    """
     fixed = set(read_metrics(families)["families"])
-    mixed = mixing.swap([pair for pair in load_pairs(data) if pair.family in fixed], rate)
+    pairs = [pair for pair in load_pairs(data) if pair.family in fixed]
+    mixed = mixing.swap(pairs, rate)
+    if taught and rates.missed_by(taught[-1], mixed) > rates.TOLERANCE:
+        again = mixing.swap(_taught_again(pairs, *taught[:-1]), rate)
+        mixed = min(mixed, again, key=functools.partial(rates.missed_by, taught[-1]))
     mixed = [dataclasses.replace(one, extra={**one.extra, "part": part}) for one in mixed]
     return save_solutions(folder, mixed)
 
@@ -134,6 +151,16 @@ def mix_pairs(folder: Path, data: Path, families: Path, rate: float, part: str) 
 def load_pairs(folder: Path) -> list[Pair]:
     solutions = load_solutions(folder)
     return list(map(Pair, solutions[::2], solutions[1::2]))
+
+
+def _taught_again(
+    pairs: Sequence[Pair], data: Path, teacher: Plugin, task: Plugin, seed: int
+) -> list[Pair]:
+    references = {one.extra[FAMILY]: one for one in load_solutions(data)}
+    fixed, built = [references[pair.family] for pair in pairs], task.build()
+    new, _ = make_pairs(teacher.build(), fixed, Resources(seed, built))
+    by_family = {pair.family: pair for pair in rates.label_pairs(new, built, None)[0]}
+    return [by_family.get(pair.family, pair) for pair in pairs]
 
 
 def _resources(folder: Path, task: Plugin, seed: int, **language: Any) -> Resources:

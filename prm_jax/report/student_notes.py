@@ -8,7 +8,7 @@ from prm_jax.jobs.teacher_planning import STEP_RATE
 from prm_jax.jobs.workdir import Workdir
 from prm_jax.report import summaries
 from prm_jax.report.students import Student
-from prm_jax.teachers.rates import NOT_MEASURED, Rates
+from prm_jax.teachers.rates import NOT_MEASURED, TOLERANCE, Rates
 
 _SOURCES = {
     "checker": "from the task's exact checker",
@@ -16,7 +16,6 @@ _SOURCES = {
     "judge": "model-labelled, by a language model as judge",
     NOT_MEASURED: "not measured: there is no checker, no injected error and no judge's verdict",
 }
-_MISSED_BY = 0.02
 
 
 def sources(workdir: Workdir, of: Sequence[Student]) -> str:
@@ -70,7 +69,7 @@ def _notes(workdir: Workdir, job: Job) -> Iterator[str]:
             taught = mix.arguments["data"].arguments["data"]
             teacher, reached = taught.arguments.get("teacher"), Rates(**rates).step_error_rate
             target = teacher.options.get(STEP_RATE) if teacher else None
-            if None not in (target, reached) and abs(reached - target) > _MISSED_BY:
+            if target and reached is not None and abs(reached - target) > TOLERANCE:
                 yield (
                     f"Whole steps keep some `{mix.arguments['part']}` sets over 2 points from a "
                     f"step error rate of {100 * target:g}%. The tables give the realised rates."

@@ -86,9 +86,11 @@ class Marks:
         counted = {seed: self.workdir.metrics(job)["rates"] for seed, job in jobs.items()}
         for index, mix in enumerate(next(iter(jobs.values())).arguments["parts"] if jobs else ()):
             prefix = f"{mix.arguments['part']}_" if index else ""
-            by_seed = {seed: Rates(**parts[index]) for seed, parts in counted.items()}
-            pooled = Rates(*map(sum, zip(*by_seed.values(), strict=True)))
-            for seed, rates in [*by_seed.items(), (ALL_SEEDS, pooled)]:
+            by_seed: dict[int | str, Rates] = {
+                seed: Rates(**parts[index]) for seed, parts in counted.items()
+            }
+            by_seed[ALL_SEEDS] = Rates(*map(sum, zip(*by_seed.values(), strict=True)))
+            for seed, rates in by_seed.items():
                 for name in RATES:
                     if (value := getattr(rates, name)) is not None:
                         yield _result(student, seed, prefix + name, value)
@@ -96,8 +98,9 @@ class Marks:
     def tokens(self, student: Student) -> Iterator[Result]:
         metrics = {seed: self.workdir.metrics(job) for seed, job in student.trainings.items()}
         for name in ("tokens", "trained_tokens", "steps") if metrics else ():
-            values = {seed: one[name] for seed, one in metrics.items()}
-            for seed, value in [*values.items(), (ALL_SEEDS, round(np.mean([*values.values()])))]:
+            values: dict[int | str, int] = {seed: one[name] for seed, one in metrics.items()}
+            values[ALL_SEEDS] = round(sum(values.values()) / len(values))
+            for seed, value in values.items():
                 yield _result(student, seed, name.replace("steps", "updates"), value)
 
     def _results(
@@ -119,14 +122,17 @@ class Marks:
         )
         if not table.size:
             return []
-        estimate: Any = evaluation.mean_estimate
-        if metric == "accuracy":
-            most = sum(weight for weight, _ in terms if weight > 0)
-            paired = functools.partial(evaluation.mean_estimate, bounds=(-most, most))
-            estimate = paired if isinstance(of, Contrast) else evaluation.accuracy_estimate
-        parts = [*zip(terms[0][1].exams, table, strict=True), (ALL_SEEDS, table)]
-        return [_result(of, seed, metric, *estimate(part)) for seed, part in parts]
+        most = np.inf if metric == LOSS else sum(weight for weight, _ in terms if weight > 0)
+        least = -most if isinstance(of, Contrast) else 0
+        estimate: Any = functools.partial(evaluation.mean_estimate, bounds=(least, most))
+        if metric != LOSS and isinstance(of, Student):
+            estimate = evaluation.accuracy_estimate
+        parts: list[tuple[int | str, Any]] = [*zip(terms[0][1].exams, table, strict=True)]
+        return [
+            _result(of, seed, metric, *estimate(part))
+            for seed, part in [*parts, (ALL_SEEDS, table)]
+        ]
 
 
-def _result(of: Student | Contrast, seed: int | str, metric: str, *figures: float) -> Result:
+def _result(of: Student | Contrast, seed: int | str, metric: str, *figures: Any) -> Result:
     return Result(of.arm, seed, of.x, metric, *figures)._replace(setting=of.setting)

@@ -95,7 +95,12 @@ class Study:
 
     def table(self, name: str, title: str, results: Sequence[Result] = (), **fields: Any) -> Table:
         """`name` follows the experiment's, and is empty for the main table."""
-        usual = {"x_label": self.x_label, "x_percent": True, "log_x": False, "percent": _PERCENT}
+        usual: dict[str, Any] = {
+            "x_label": self.x_label,
+            "x_percent": True,
+            "log_x": False,
+            "percent": _PERCENT,
+        }
         full_name = "_".join(filter(None, [self.config.experiment, name]))
         return Table(full_name, title, results, **(usual | fields))
 

@@ -12,6 +12,7 @@ from prm_jax.teachers.pairs import Pair
 
 Judge = Callable[[Sequence[Solution]], Sequence[Labels]]
 NOT_MEASURED = "not measured"
+TOLERANCE = 0.02  # A realised rate this near its target has met it.
 
 
 class Rates(NamedTuple):
@@ -53,6 +54,12 @@ def label_pairs(pairs: Sequence[Pair], task: Task, judge: Judge | None) -> tuple
     labels = judge([pair.wrong for pair in pairs]) if judge else [None] * len(pairs)
     judged = [Pair(p.right, _with(p.wrong, x)) for p, x in zip(pairs, labels, strict=True)]
     return judged, "judge" if any(_is_labelled(pair.wrong) for pair in judged) else NOT_MEASURED
+
+
+def missed_by(target: float, solutions: Sequence[Solution]) -> float:
+    """How far the step error rate is from `target`; 0 if there is none."""
+    reached = count_rates(solutions).step_error_rate
+    return 0.0 if reached is None else abs(reached - target)
 
 
 def check_reached(target: float, rates: Rates) -> None:

@@ -266,6 +266,22 @@ def test_a_task_that_takes_no_habit_is_left_out_for_every_student(tmp_path):
     assert len(mixes) == 5 and all("with 1" in problem for problem in problems)
 
 
+def test_the_step_rate_holds_on_the_few_tasks_that_another_teacher_leaves(tmp_path):
+    # At 2.5 wrong steps a task, counts alternate between 2 and 3. This teacher keeps every other.
+    (tmp_path / "half.py").write_text(
+        "from prm_jax.records import Solution\nfrom prm_jax.teachers import Teacher\n"
+        "def build():\n"
+        "    def solve(tasks, _):\n"
+        "        return [[Solution(t.problem, ('0',))] * (i % 2) for i, t in enumerate(tasks)]\n"
+        "    return Teacher(solve)\n"
+    )
+    values = {"weak.trained_briefly.teacher.name": tmp_path / "half.py", "hard.difficulty": "7,7"}
+    plan = planned("step_error_rate:smoke", step_error_rates=2.5 / 8, **values)
+    Workdir(tmp_path).run([job for job in plan.jobs if not job.needs_model])
+    (mix,) = tmp_path.glob("jobs/mix-hard-0.3125-*/solutions.jsonl")
+    assert recounted(rows_of(mix)) == pytest.approx((0.8, 2.5 / 8), abs=0.005)
+
+
 @pytest.fixture
 def tiny(smoke):
     return SMALL | {"model.pretrained": smoke[NAMES[0]].folders("train-stage1")[0] / "model"}
