@@ -14,6 +14,8 @@ from prm_jax.report.results import Plan
 from prm_jax.report.students import Student, difference
 from prm_jax.report.study import Pairs, Study, distinct
 
+_NO_REPHRASER = "Rephrasing is left out: it needs generator.model.pretrained or generator.server."
+
 
 def plan(config: ConfigDict) -> Plan:
     study = Study(config, "target outcome error rate of the hard tasks")
@@ -34,10 +36,10 @@ def plan(config: ConfigDict) -> Plan:
 
     rate = config.baselines.hard_rate
     ours = combined(rate, config.baselines.subtask_rate)
-    baselines = [
-        student("hard_doubled", rate, passes=2),
-        student("hard+rephrased", rate, rephrased=True),
-    ]
+    baselines = [student("hard_doubled", rate, passes=2)]
+    writer = config.generator
+    if study.planner.abilities.rephrase or writer.server.url or writer.model.pretrained:
+        baselines.append(student("hard+rephrased", rate, rephrased=True))
     contrasts += [difference(ours, other, rate) for other in baselines]
 
     teachers = study.teachers() if distinct(config, "teachers.hard_rates") else []
@@ -75,7 +77,7 @@ def plan(config: ConfigDict) -> Plan:
         study.table(
             "baselines",
             "Sub-tasks against doubled epochs and rephrasing (%)",
-            note=names,
+            note=names if len(baselines) > 1 else f"{names} {_NO_REPHRASER}",
             published=guiding_figures.TABLE_2B,
         ),
         study.table(

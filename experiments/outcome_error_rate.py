@@ -32,7 +32,9 @@ def plan(config: ConfigDict) -> Plan:
         "",
         "Students of hard tasks and of their sub-tasks (%)",
         plotted=_ARMS,
-        note=study.step_target,
+        note=study.step_target
+        and f"{study.step_target} One wrong step in a short sub-task can be more than that, so the "
+        "arms may differ in their realised step error rates as well as in their tasks.",
         published=guiding_figures.FIGURE_2,
     )
     return study.plan([(table, hard + subtask)], contrasts)

@@ -102,4 +102,5 @@ def _as_realised(study: Study, marks: Marks, students: Sequence[Student]) -> Tab
         x_label="realised step error rate",
         plotted=tuple(dict.fromkeys(student.arm for student in placed)),
         headline=False,
+        note=f"{study.caveats(marks, students)} An arm without a measured rate is left out.",
     )

@@ -66,7 +66,8 @@ def plan(config: ConfigDict) -> Plan:
         results = trials.curve_results(workdir, curves, _DIFFERENCES)
         yield Table("best_of_n", title, results, "N", plotted=tuple(curves))
         yield trials.step_table(workdir, list(tried.values()), x_label="solutions a problem")
-        results = list(labelled.error_results(workdir, largest["process"], labels))
+        errors = labelled.error_results(workdir, largest["process"], labels)
+        results = [result._replace(arm="labeler", x=None) for result in errors]
         yield Table("labeler", "The labeler's errors (%)", results, percent=labelled.ERROR_RATES)
 
     wanted = [job for one in tried.values() for job in one.jobs] + [*curves["oracle"].jobs.values()]

@@ -166,12 +166,15 @@ def _taught_again(
 def _resources(folder: Path, task: Plugin, seed: int, **language: Any) -> Resources:
     """`language` is `runtime`, `settings`, `server` and perhaps `model`, or nothing.
 
-    A job that asks no language model has none of them, so they cannot make it stale.
+    A job that asks no language model has none of them, so they cannot make it stale. All jobs
+    share the answers, so that none is paid for twice.
     """
     if not language:
         return Resources(seed, task.build())
     model, sample = language.pop("model", None), language.pop("settings")
-    return open_resources(folder, seed=seed, task=task, model=model, sample=sample, **language)
+    return open_resources(
+        folder.parent, seed=seed, task=task, model=model, sample=sample, **language
+    )
 
 
 def _without_tests(

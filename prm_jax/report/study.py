@@ -110,10 +110,14 @@ class Study:
             table.note,
             f"Accuracy is on `{marks.sets[0]}`, {_decoding(marks.temperatures[0])}.",
             "The error rates under it are the realised ones.",
-            student_notes.sources(marks.workdir, students),
-            self._floor(marks, students),
+            self.caveats(marks, students),
         ]
         return dataclasses.replace(table, results=results, note=" ".join(filter(None, note)))
+
+    def caveats(self, marks: Marks, students: Sequence[Student]) -> str:
+        """Where the step error rates come from, and which accuracies say nothing."""
+        parts = [student_notes.sources(marks.workdir, students), self._floor(marks, students)]
+        return " ".join(filter(None, parts))
 
     def _floor(self, marks: Marks, students: Sequence[Student]) -> str:
         floor = self.config.tests.floor
@@ -154,13 +158,14 @@ class Study:
             "Accuracy (%) by test set and temperature, and loss a token on reference solutions",
             with_rates(lambda one: measures(one, len(marks.sets))),
             headline=False,
-            note=self._floor(marks, students),
+            note=self.caveats(marks, students),
         )
         yield self.table(
             "difficulty",
             f"Accuracy (%) by difficulty, {_decoding(marks.temperatures[0])}",
             with_rates(by_level),
             headline=False,
+            note=self.caveats(marks, students),
         )
         yield self.table(
             "differences_by_difficulty",
@@ -173,6 +178,7 @@ class Study:
             "Solution tokens in each set and in all its epochs, and updates",
             with_rates(marks.tokens),
             headline=False,
+            note=student_notes.sources(marks.workdir, students),
         )
 
 

@@ -86,11 +86,17 @@ def _written_by(solutions: list[Solution], model: str, path: str) -> list[Soluti
 
 
 def _adopted(solution: Solution, reference: Solution) -> Solution:
-    """The solution under the reference's wording of the problem, its answer and its difficulty."""
+    """The solution under the reference's wording of the problem, its answer and its difficulty.
+
+    A file's step labels are not kept: most call a valid step from a wrong premise wrong, or stop
+    at the first error, and so do not give the paper's step error rate.
+    """
     own = {key: value for key, value in solution.extra.items() if key not in (REFERENCE, RESTYLED)}
     return dataclasses.replace(
         solution,
         problem=reference.problem,
+        labels=None,
+        label_weights=None,
         gold_answer=reference.gold_answer or solution.gold_answer,
         extra={**reference.extra, **own, **_difficulty(reference)},
     )

@@ -15,6 +15,7 @@ from prm_jax.jobs.data import load_solutions
 from prm_jax.jobs.workdir import Workdir
 from prm_jax.model.folder import save_model
 from prm_jax.report import summaries
+from prm_jax.tasks.arithmetic import build as build_task
 from tests.tiny import tiny_model
 
 ONE_DEVICE = "--config.runtime.data=1"
@@ -236,8 +237,11 @@ def test_real_scale(tmp_path, cli, stand_ins):
 
 
 def test_full_scale(tmp_path, cli, stand_ins):
+    references = build_task().references("train", 12, 0, ())
+    write_solutions(tmp_path / "references.jsonl", references)
     small = {
-        "task.train": tmp_path / "train.jsonl",
+        "task.train": tmp_path / "references.jsonl",
+        "generator.shots": 1,
         "task.test": tmp_path / "test.jsonl",
         "generator.train.batch_size": 4,
         "generator.train.max_length": 64,
