@@ -133,11 +133,13 @@ def test_confidence_sees_all_micro_batches_and_passes_no_gradient():
     solutions = [Solution(f"P{i}", (f"{i}x",), labels=(float(i > 0),)) for i in range(4)]
     examples = reward_examples(solutions, model.renderer, supervision, TrainSettings(max_length=8))
     (batch,), loss = examples.each_once(4), RewardLoss(model.decoder, supervision)
-    logits = np.asarray(jax.jit(loss.predictions)(model.params, batch).logits, np.float64)[:, 0]
+    logits = np.asarray(jax.jit(loss.predictions)(model.params, batch).logits, np.float64)
+    logits = logits.reshape(batch.target.shape)[:, 0, 0]
     chances = 1 / (1 + np.exp(logits[:, 0] - logits[:, 1]))
     # The weak labels call the likeliest step wrong, and the model its least likely.
     weak = (chances < chances.max()).astype(np.float32)
-    batch = batch._replace(target=np.stack([1 - weak, weak], -1)[:, None, None])
+    labels = np.stack([1 - weak, weak], -1)[:, None, None]
+    batch = batch._replace(target=np.broadcast_to(labels, batch.target.shape))
     target = 0.5 * weak + 0.5 * (chances > chances.min())
 
     runtime = Runtime.create(RuntimeSettings(data=2))
