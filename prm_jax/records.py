@@ -76,6 +76,15 @@ def label_class(label: float | str) -> str:
     return "positive" if label >= 0.5 else "negative"
 
 
+def is_wrong(label: Label) -> bool:
+    return label is not None and label_class(label) == "negative"
+
+
+def first_wrong(labels: Iterable[Label] | None) -> int | None:
+    """As `Solution.first_error`, except that a probability counts as its likelier side."""
+    return next((index for index, label in enumerate(labels or ()) if is_wrong(label)), None)
+
+
 def by_problem(solutions: Iterable[Solution]) -> dict[str, list[Solution]]:
     """Solutions grouped by problem text, both in order of first appearance."""
     groups: dict[str, list[Solution]] = {}

@@ -10,7 +10,7 @@ import numpy as np
 from prm_jax.errors import UserError
 from prm_jax.evaluation.intervals import Estimate, bootstrap_estimate
 from prm_jax.evaluation.steps import Runs, as_runs, paired_runs, problem_index, step_score
-from prm_jax.records import Solution, label_class
+from prm_jax.records import Solution, first_wrong
 
 _NAMES = ("f1", "accuracy_flawed", "accuracy_clean")
 
@@ -27,7 +27,7 @@ class _Case(NamedTuple):
 def first_error_is_known(solution: Solution) -> bool:
     """Whether every step is labelled, up to a wrong one or to the end."""
     labels = solution.labels or ()
-    return bool(labels) and None not in labels[: _first_wrong(solution)]
+    return bool(labels) and None not in labels[: first_wrong(solution.labels)]
 
 
 def first_error_metrics(
@@ -115,7 +115,7 @@ def best_threshold(solutions: Sequence[Solution]) -> float:
 def _cases(solutions: Sequence[Solution]) -> list[_Case]:
     cases = []
     for solution in filter(first_error_is_known, solutions):
-        error = _first_wrong(solution)
+        error = first_wrong(solution.labels)
         count = len(solution.steps) if error is None else error + 1
         found = [step_score(solution, step) for step in range(count)]
         scores = [score for score in found if score is not None]
@@ -129,11 +129,6 @@ def _cases(solutions: Sequence[Solution]) -> list[_Case]:
     if not cases:
         raise UserError("No solution is labelled up to its first error or to its end.")
     return cases
-
-
-def _first_wrong(solution: Solution) -> int | None:
-    labels = enumerate(solution.labels or ())
-    return next((i for i, x in labels if x is not None and label_class(x) == "negative"), None)
 
 
 def _f1(flawed: np.ndarray, clean: np.ndarray) -> np.ndarray:

@@ -16,7 +16,7 @@ from prm_jax.jobs.resources import open_resources
 from prm_jax.labelers import applying, choosing
 from prm_jax.labelers.judge import compact_lesson
 from prm_jax.model.runtime import RuntimeSettings
-from prm_jax.records import by_problem
+from prm_jax.records import by_problem, first_wrong
 
 _CANDIDATE = "candidate"  # A chosen solution's row in the pool.
 
@@ -58,7 +58,7 @@ def derive_outcomes(folder: Path, data: Path) -> Metrics:
     solutions, changed = [], 0
     for one in load_solutions(data):
         judged = any(label is not None for label in one.labels or ())
-        correct = applying.first_wrong(one.labels or ()) is None if judged else None
+        correct = first_wrong(one.labels) is None if judged else None
         changed += None not in (correct, one.correct) and correct != one.correct
         solutions.append(dataclasses.replace(one, correct=correct))
     return save_solutions(folder, solutions) | {"differ_from_final_answer": changed}

@@ -8,7 +8,7 @@ from typing import Any
 
 from prm_jax.errors import UserError
 from prm_jax.labelers import Labeler, Labels, Resources
-from prm_jax.records import NEUTRAL, Label, Solution, label_class
+from prm_jax.records import NEUTRAL, Label, Solution, first_wrong, is_wrong
 
 TRUE_LABELS = "true_labels"
 ERROR_RATES = (
@@ -41,11 +41,6 @@ def apply(
     return labelled, account | error_rates(labelled)
 
 
-def first_wrong(labels: Sequence[Label]) -> int | None:
-    """A probability counts as its likelier side."""
-    return next((i for i, x in enumerate(labels) if x is not None and _is_wrong(x)), None)
-
-
 def error_rates(solutions: Sequence[Solution]) -> dict[str, float | None]:
     """`ERROR_RATES` against the true labels; None for one that has no case to count."""
     cases: dict[str, collections.Counter[bool]] = collections.defaultdict(collections.Counter)
@@ -55,8 +50,8 @@ def error_rates(solutions: Sequence[Solution]) -> dict[str, float | None]:
             continue
         for true, label, weight in zip(truth, labels, solution.weights, strict=True):
             if true is not None and label is not None and weight:
-                differs = _is_wrong(true) != _is_wrong(label)
-                kind = "false_positive_rate" if _is_wrong(true) else "false_negative_rate"
+                differs = is_wrong(true) != is_wrong(label)
+                kind = "false_positive_rate" if is_wrong(true) else "false_negative_rate"
                 cases[kind][differs] += 1
                 cases["step_error_rate"][differs] += 1
         true_first, first = first_wrong(truth), first_wrong(labels)
@@ -67,10 +62,6 @@ def error_rates(solutions: Sequence[Solution]) -> dict[str, float | None]:
         name: cases[name][True] / cases[name].total() if cases[name] else None
         for name in ERROR_RATES
     }
-
-
-def _is_wrong(label: float | str) -> bool:
-    return label_class(label) == "negative"
 
 
 def _with_labels(solution: Solution, labels: Labels) -> Solution:

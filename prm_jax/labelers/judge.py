@@ -6,9 +6,8 @@ from collections.abc import Sequence
 
 from prm_jax.errors import unknown_name
 from prm_jax.labelers import Labeler, Labels, Resources
-from prm_jax.labelers.applying import first_wrong
 from prm_jax.labelers.completing import up_to_error
-from prm_jax.records import Solution
+from prm_jax.records import Solution, first_wrong
 
 _log = logging.getLogger(__name__)
 

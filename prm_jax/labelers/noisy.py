@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from prm_jax.errors import UserError
 from prm_jax.labelers import Labeler, Labels, Resources
-from prm_jax.records import Label, Solution, label_class
+from prm_jax.records import Solution, is_wrong
 
 
 def build(
@@ -35,14 +35,14 @@ def build(
         labels = list(solution.labels)
         labelled = [step for step, label in enumerate(labels) if label is not None]
         for step in labelled:
-            wrong = _is_wrong(labels[step])
+            wrong = is_wrong(labels[step])
             if draw("flip", step + 1) < (false_positive if wrong else false_negative):
                 labels[step] = float(wrong)
-        first = next((step for step in labelled if _is_wrong(labels[step])), None)
+        first = next((step for step in labelled if is_wrong(labels[step])), None)
         others = [step for step in labelled if step != first]
         if first is not None and others and draw("misplace", len(labels)) < misplaced:
             moved = others[int(draw("place", len(labels)) * len(others))]
-            labels[:moved] = [1.0 if _is_wrong(label) else label for label in labels[:moved]]
+            labels[:moved] = [1.0 if is_wrong(label) else label for label in labels[:moved]]
             labels[moved] = 0.0
         return tuple(labels)
 
@@ -52,7 +52,3 @@ def build(
         return [corrupted(one, resources.seed) for one in solutions]
 
     return Labeler(label)
-
-
-def _is_wrong(label: Label) -> bool:
-    return label is not None and label_class(label) == "negative"

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from prm_jax.aggregates import aggregate
-from prm_jax.records import Solution, label_class
+from prm_jax.records import Solution, first_wrong
 
 SHOWN = 12  # In each list.
 _PER_PROBLEM = 2
@@ -96,11 +96,6 @@ def _viewer(arms: Arms, threshold: float) -> Viewer | None:
     return Viewer(names, number, {name: tab for name, tab in filled.items() if tab})
 
 
-def _first_wrong(solution: Solution) -> int | None:
-    labels = enumerate(solution.labels or ())
-    return next((i for i, x in labels if x is not None and label_class(x) == "negative"), None)
-
-
 def _mistakes(threshold: float) -> list[Ranking]:
     def convincing(row: Row) -> tuple[float, None] | None:
         if row[0].correct is not False or not row[0].steps:
@@ -108,7 +103,7 @@ def _mistakes(threshold: float) -> list[Ranking]:
         return None if (score := score_of(row[0])) is None else (score, None)
 
     def missed(row: Row) -> tuple[float, int] | None:
-        step, scores = _first_wrong(row[0]), row[0].step_scores
+        step, scores = first_wrong(row[0].labels), row[0].step_scores
         if step is None or not scores or (score := scores[step]) is None or score < threshold:
             return None
         return score, step
@@ -117,7 +112,9 @@ def _mistakes(threshold: float) -> list[Ranking]:
         solution = row[0]
         if solution.labels:  # After an error, it is unclear what a right step should score.
             right = [
-                i for i, x in enumerate(solution.labels[: _first_wrong(solution)]) if x is not None
+                i
+                for i, x in enumerate(solution.labels[: first_wrong(solution.labels)])
+                if x is not None
             ]
         else:
             right = list(range(len(solution.steps))) if solution.correct else []
