@@ -89,7 +89,7 @@ class _Attention(_Part):
         q, k = rotary.rotate(q, context.rotation), rotary.rotate(k, context.rotation)
         if past is None:
             assert context.visible_until is not None
-            mixed = attention.KERNELS[self.runtime.attention](q, k, v, context.visible_until)
+            mixed = self.runtime.attend(q, k, v, context.visible_until)
         else:
             assert context.filled is not None and context.slot is not None
             k = jax.lax.dynamic_update_slice_in_dim(past[0], k, context.slot, axis=1)

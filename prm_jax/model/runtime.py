@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from typing import Any
 
 import jax
+import numpy as np
+from jax.experimental import multihost_utils
 from jax.sharding import AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
@@ -106,6 +108,29 @@ class Runtime:
             path: jax.device_put(value, self.weight_sharding(path, value.shape))
             for path, value in params.items()
         }
+
+    def put(self, arrays: Any, *axes: Any) -> Any:
+        """Host arrays, which are the same on every host, to the devices."""
+
+        def put(array: Any) -> jax.Array:
+            whole = np.asarray(array)
+            return jax.make_array_from_callback(
+                whole.shape, self.sharding(*axes), whole.__getitem__
+            )
+
+        return jax.tree.map(put, arrays)
+
+    def fetch(self, arrays: Any) -> Any:
+        """Arrays on the devices, whole, to every host."""
+        if jax.process_count() == 1:
+            return jax.device_get(arrays)
+        return multihost_utils.process_allgather(arrays, tiled=True)
+
+    def attend(
+        self, q: jax.Array, k: jax.Array, v: jax.Array, visible_until: jax.Array
+    ) -> jax.Array:
+        """Attention under the tree mask, by this runtime's kernel."""
+        return KERNELS[self.attention](q, k, v, visible_until)
 
     def split_rows(self, x: jax.Array) -> jax.Array:
         """Keeps activations split by row, so that FSDP gathers weights and not activations."""
