@@ -7,10 +7,13 @@ import jax.numpy as jnp
 from prm_jax.inference.sampler import SampleSettings
 from prm_jax.inference.scorer import ScoreSettings
 from prm_jax.jobs.backbone import Backbone
+from prm_jax.jobs.exhaustion import explaining_exhaustion
 from prm_jax.jobs.graph import Job
 from prm_jax.model.architecture import Architecture
 from prm_jax.model.runtime import Runtime
 from prm_jax.training.settings import TrainSettings
+
+__all__ = ["bytes_a_device", "explaining_exhaustion"]
 
 _FLOAT32 = 4
 

@@ -1,0 +1,72 @@
+"""Turns a device's refusal to allocate into a message that names the settings that help.
+
+It does not import JAX, so that every command can run inside it.
+"""
+
+import contextlib
+from collections.abc import Iterator
+
+from prm_jax.errors import UserError
+from prm_jax.jobs.graph import Job
+
+# An allocation that fails in an earlier, asynchronous computation arrives without the first mark.
+_MARKS = ("RESOURCE_EXHAUSTED", "Out of memory")
+
+_SHARDING_FLAGS = "spread the weights over devices with --fsdp or --tensor"
+_DECODING_FLAGS = "lower --batch_size or --max_tokens"
+_FLAGS = {
+    "score": ["lower --batch_tokens or --row_length", _SHARDING_FLAGS],
+    "sample": [_DECODING_FLAGS, _SHARDING_FLAGS],
+    "label": [_DECODING_FLAGS, _SHARDING_FLAGS],
+    "search": ["lower --batch_size, --n or --max_tokens", _SHARDING_FLAGS],
+}
+
+
+def explaining_exhaustion(job: Job) -> contextlib.AbstractContextManager[None]:
+    """Around a job's stage. The advice names config keys."""
+    return _explaining(f"Job {job.name}", _keys_that_help(job))
+
+
+def explaining_command_exhaustion(command: str) -> contextlib.AbstractContextManager[None]:
+    """Around any command. The advice names its flags."""
+    return _explaining(f"The {command} command", _FLAGS.get(command, []))
+
+
+@contextlib.contextmanager
+def _explaining(subject: str, advice: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except UserError:
+        raise
+    except (RuntimeError, ValueError) as error:  # XLA's status arrives as either.
+        lines = [line for line in str(error).splitlines() if any(x in line for x in _MARKS)]
+        if not lines:
+            raise
+        message = f"{subject} ran out of device memory: {lines[0].strip()}"
+        if advice:
+            message += "\nWhat helps:" + "".join(f"\n  - {item}" for item in advice)
+        raise UserError(message) from error
+
+
+def _keys_that_help(job: Job) -> list[str]:
+    """Those that leave the results as they are come first. What is set already is left out."""
+    settings, runtime = job.arguments.get("settings"), job.arguments.get("runtime")
+    if runtime is None:
+        return []
+    advice = ["spread the weights over more devices with runtime.fsdp or runtime.tensor"]
+    if hasattr(settings, "micro_batch_size"):
+        if not runtime.remat:
+            advice.insert(0, "set runtime.remat")
+        if job.arguments["settings"].micro_batch_size != 1:
+            advice.insert(0, "set micro_batch_size=1 in this model's `train` section")
+        if "lora" in job.arguments and not job.arguments["lora"].rank:
+            advice.append("train adapters only, with lora.rank=16")
+        advice.append("lower max_length or raise frozen_layers in this model's `train` section")
+    if hasattr(settings, "batch_tokens") or "scoring" in job.arguments:
+        advice.insert(0, "lower score.batch_tokens or score.row_length")
+    if hasattr(settings, "max_tokens"):
+        advice.insert(0, "lower batch_size in this job's `sample` section")
+        advice.append("lower max_tokens in this job's `sample` section")
+    if runtime.dtype == "float32":
+        advice.append("set runtime.dtype=bfloat16")
+    return advice
