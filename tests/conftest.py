@@ -7,6 +7,9 @@ import pytest
 # Set before JAX starts, so that mesh tests have four devices on any machine.
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
+# Commands would keep compiled programs in the home folder.
+if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+    os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
 # Tiny models spend their time compiling, which these flags make five times faster. XLA aborts on
 # a flag that it does not know, so they are kept to the version that they were tried with.
 if importlib.metadata.version("jaxlib").startswith("0.10."):

@@ -25,6 +25,7 @@ COMMANDS = {
     "contract": "check a supervision variant, labeler, teacher or task of your own",
     "export": "write a reward model for transformers, with a model card",
 }
+_MODEL_COMMANDS = {"run", "score", "sample", "label", "search", "contract", "export"}
 _HELP_FLAGS = {"--help", "-h", "--helpfull"}
 
 
@@ -73,4 +74,8 @@ def _dispatch(arguments: list[str]) -> None:
     _, *left_over = flag_values([name, *arguments])
     if left_over:
         raise flags.Error(f"Unexpected argument {left_over[0]!r}: flags look like --name=value.")
+    if name in _MODEL_COMMANDS:
+        from prm_jax import machine  # It imports JAX, which the other commands do without.
+
+        machine.prepare()
     command.main(flag_values)

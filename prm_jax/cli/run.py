@@ -7,10 +7,8 @@
 Set any value with --config.KEY=VALUE. --print_config lists the keys.
 """
 
-import ctypes
 import inspect
 import os
-import platform
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
@@ -78,7 +76,6 @@ def main(flag_values: flags.FlagValues) -> None:
     if flag_values.dry_run:
         _list_jobs(jobs, workdir)
         return
-    _keep_freed_memory()
     workdir.run(jobs)
     outcomes = [
         Outcome({key: config[key] for key in point}, plan.findings(workdir))
@@ -137,13 +134,3 @@ def _publish_model(outcomes: Sequence[Outcome], target: Path) -> None:
             copy_model(best.model, scratch)
             (scratch / marker.name).write_text(origin, encoding="utf-8")
     print(f"Model: {target}" + (f", the best on validation: {setting}" if setting else ""))
-
-
-def _keep_freed_memory() -> None:
-    """glibc gives XLA's buffers back to the kernel after every update, which slows small models."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, top_pad, mmap_threshold = -1, -2, -3
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(trim_threshold, 1 << 30)
-        mallopt(top_pad, 1 << 28)
-        mallopt(mmap_threshold, 1 << 25)

@@ -60,7 +60,7 @@ def train_student(
         steps = max(1, round(settings.total_steps(len(other)) * ratio))
         settings = dataclasses.replace(settings, steps=steps)
     loss = language.LanguageLoss(start.decoder)
-    trained = loop.train(start, loss, training, None, settings, seed, folder)
+    trained = loop.train(start, loss, training, None, settings, seed, folder, consume=True)
     save_model(dataclasses.replace(start, params=trained.params), folder / MODEL)
     # A grid has dozens of students, and a checkpoint is three times the size of its model.
     shutil.rmtree(folder / "checkpoints")

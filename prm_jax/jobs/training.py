@@ -104,7 +104,7 @@ def _train(
     except NothingToLearnError:
         _log.warning("No validation solution has a target, so the last checkpoint is kept.")
         held_out = None
-    trained = loop.train(start, loss, training, held_out, settings, seed, folder)
+    trained = loop.train(start, loss, training, held_out, settings, seed, folder, consume=True)
     save_model(dataclasses.replace(start, params=trained.params), folder / MODEL)
     return {
         "steps": trained.steps,

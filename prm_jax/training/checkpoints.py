@@ -40,9 +40,10 @@ class Checkpoints:
         self._manager.save(step, args=ocp.args.StandardSave(state), metrics=metrics, force=True)
 
     def restore(self, step: int, like: State) -> State:
-        """Restores with the shardings of `like`, whatever mesh saved it."""
+        """Restores with the shardings of `like`, whatever mesh saved it, and in its memory."""
         self._manager.wait_until_finished()
         target = jax.tree.map(ocp.utils.to_shape_dtype_struct, like)
+        jax.tree.map(lambda array: array.delete(), like)
         return self._manager.restore(step, args=ocp.args.StandardRestore(target))
 
     def close(self) -> None:

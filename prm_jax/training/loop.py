@@ -34,8 +34,14 @@ def train(
     settings: TrainSettings,
     seed: int,
     folder: Path,
+    *,
+    consume: bool = False,
 ) -> Trained:
-    """Trains `model`, going on from the newest checkpoint in `folder` if there is one."""
+    """Trains `model`, going on from the newest checkpoint in `folder` if there is one.
+
+    Args:
+      consume: Takes the trained weights out of `model.params`, which saves a copy of them.
+    """
     updater = Updater(
         loss,
         model.decoder.runtime,
@@ -47,6 +53,9 @@ def train(
     trainable = _trainable_paths(model, settings.frozen_layers)
     frozen = {path: value for path, value in model.params.items() if path not in trainable}
     state = updater.init({path: model.params[path] for path in trainable})
+    if consume:  # Dropped and not deleted, since a frozen reference can share their buffers.
+        for path in trainable:
+            del model.params[path]
     steps = settings.total_steps(len(examples))
     evaluate_at = {
         math.ceil(steps * (i + 1) / settings.evaluations) for i in range(settings.evaluations)

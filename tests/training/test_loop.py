@@ -1,5 +1,6 @@
 import dataclasses
 import json
+import weakref
 from typing import NamedTuple
 
 import jax
@@ -129,6 +130,25 @@ def test_muon_learns_in_bfloat16_and_frozen_layers_stay(tmp_path):
         frozen = path.startswith(("embed_tokens", "layers_0"))
         assert np.array_equal(trained.params[path], before) == frozen, path
         assert trained.params[path].dtype == np.float32
+
+
+def test_consumed_weights_are_freed_and_others_are_left_alone(reference, tmp_path, monkeypatch):
+    model = tiny_model(PROCESS.readout)
+    examples = reward_examples(SOLUTIONS, model.renderer, PROCESS, SETTINGS)
+    arguments = (model, RewardLoss(model.decoder, PROCESS), examples, None, SETTINGS, 0)
+    loop.train(*arguments, tmp_path / "lent")
+    jax.tree.map(np.testing.assert_array_equal, model.params, tiny_model(PROCESS.readout).params)
+    weights, alive = list(map(weakref.ref, model.params.values())), []
+    batch_at = Examples.batch_at
+
+    def counting(*arguments):
+        alive.append(sum(weight() is not None for weight in weights))
+        return batch_at(*arguments)
+
+    monkeypatch.setattr(Examples, "batch_at", counting)
+    trained = loop.train(*arguments, tmp_path / "given", consume=True)
+    assert set(alive) == {0}
+    jax.tree.map(np.testing.assert_array_equal, trained.params, reference[0].params)
 
 
 def test_divergence_stops_with_the_step(tmp_path):
