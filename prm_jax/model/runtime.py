@@ -1,6 +1,7 @@
 """Where and how a model computes: the mesh, the precision and the attention kernel."""
 
 import dataclasses
+import importlib
 import math
 import re
 from collections.abc import Mapping
@@ -17,6 +18,10 @@ from prm_jax.model.attention import KERNELS
 
 ROW_AXES = ("data", "fsdp")
 
+# Each Pallas kernel's platform and module, which is imported only when used: Pallas loads slowly.
+_PALLAS = {"splash": ("tpu", "flash_tpu"), "triton": ("gpu", "flash_gpu")}
+ATTENTIONS = ("auto", *KERNELS, *_PALLAS)
+
 # The first pattern that matches a weight's path gives its mesh axes. Others are replicated.
 _SHARDING_RULES = [
     (r"embed_tokens/embedding", ("tensor", "fsdp")),
@@ -31,7 +36,8 @@ class RuntimeSettings:
     data, fsdp, tensor: Devices along each mesh axis. One may be -1, for all that are left.
     dtype: Of the computation; master weights are float32. `auto` is float32 on CPU, and
       bfloat16 elsewhere.
-    attention: `cudnn` or `blockwise`. `auto` is cuDNN for bfloat16 on GPU.
+    attention: `blockwise` anywhere, `cudnn` or `triton` on GPU, `splash` on TPU. `auto` is
+      `splash` on TPU, `cudnn` for bfloat16 on GPU, and otherwise `blockwise`.
     remat: Recompute each layer in the backward pass, which saves memory.
     """
 
@@ -41,6 +47,27 @@ class RuntimeSettings:
     dtype: str = "auto"
     attention: str = dataclasses.field(default="auto", compare=False)
     remat: bool = dataclasses.field(default=False, compare=False)
+
+    def dtype_on(self, platform: str) -> str:
+        if self.dtype == "auto":
+            return "float32" if platform == "cpu" else "bfloat16"
+        if self.dtype not in ("float32", "bfloat16"):
+            raise unknown_name("dtype", self.dtype, ["auto", "float32", "bfloat16"])
+        return self.dtype
+
+    def attention_on(self, platform: str) -> str:
+        """A kernel that cannot run there is refused, and never replaced by another."""
+        name, dtype = self.attention, self.dtype_on(platform)
+        if name not in ATTENTIONS:
+            raise unknown_name("attention", name, ATTENTIONS)
+        cudnn_runs = platform == "gpu" and dtype == "bfloat16"
+        if name == "auto":
+            return "splash" if platform == "tpu" else "cudnn" if cudnn_runs else "blockwise"
+        if name == "cudnn" and not cudnn_runs:
+            raise UserError(f"cuDNN attention needs bfloat16 on a GPU, not {dtype} on {platform}.")
+        if name in _PALLAS and platform != (needed := _PALLAS[name][0]):
+            raise UserError(f"{name} attention needs a {needed.upper()}, and this is a {platform}.")
+        return name
 
     def mesh_shape(self, devices: int) -> tuple[int, ...]:
         asked = (self.data, self.fsdp, self.tensor)
@@ -65,20 +92,11 @@ class Runtime:
     def create(cls, settings: RuntimeSettings | None = None) -> "Runtime":
         settings = settings or RuntimeSettings()
         platform = jax.default_backend()
-        dtype, attention = settings.dtype, settings.attention
-        if dtype == "auto":
-            dtype = "float32" if platform == "cpu" else "bfloat16"
-        if dtype not in ("float32", "bfloat16"):
-            raise unknown_name("dtype", dtype, ["auto", "float32", "bfloat16"])
-        cudnn_runs = platform == "gpu" and dtype == "bfloat16"
-        if attention == "auto":
-            attention = "cudnn" if cudnn_runs else "blockwise"
-        if attention not in KERNELS:
-            raise unknown_name("attention", attention, ["auto", *KERNELS])
-        if attention == "cudnn" and not cudnn_runs:
-            raise UserError(f"cuDNN attention needs bfloat16 on a GPU, not {dtype} on {platform}.")
+        dtype, attention = settings.dtype_on(platform), settings.attention_on(platform)
         shape = settings.mesh_shape(jax.device_count())
         devices = jax.devices()[: math.prod(shape)]
+        if len({device.process_index for device in devices}) < jax.process_count():
+            raise UserError(f"A mesh of {shape} leaves a host without a device. Make one size -1.")
         mesh = jax.make_mesh(shape, (*ROW_AXES, "tensor"), (AxisType.Auto,) * 3, devices=devices)
         return cls(mesh, dtype, attention, settings.remat)
 
@@ -104,21 +122,18 @@ class Runtime:
         return self.sharding()
 
     def place(self, params: Mapping[str, Any]) -> dict[str, jax.Array]:
-        return {
-            path: jax.device_put(value, self.weight_sharding(path, value.shape))
-            for path, value in params.items()
-        }
+        """Weights that are on the mesh already, or of which every host has the same copy."""
+
+        def place(value: Any, sharding: NamedSharding) -> jax.Array:
+            if jax.process_count() == 1 or not getattr(value, "is_fully_addressable", True):
+                return jax.device_put(value, sharding)
+            return _from_host(value, sharding)
+
+        return {path: place(x, self.weight_sharding(path, x.shape)) for path, x in params.items()}
 
     def put(self, arrays: Any, *axes: Any) -> Any:
         """Host arrays, which are the same on every host, to the devices."""
-
-        def put(array: Any) -> jax.Array:
-            whole = np.asarray(array)
-            return jax.make_array_from_callback(
-                whole.shape, self.sharding(*axes), whole.__getitem__
-            )
-
-        return jax.tree.map(put, arrays)
+        return jax.tree.map(lambda array: _from_host(array, self.sharding(*axes)), arrays)
 
     def fetch(self, arrays: Any) -> Any:
         """Arrays on the devices, whole, to every host."""
@@ -130,8 +145,32 @@ class Runtime:
         self, q: jax.Array, k: jax.Array, v: jax.Array, visible_until: jax.Array
     ) -> jax.Array:
         """Attention under the tree mask, by this runtime's kernel."""
-        return KERNELS[self.attention](q, k, v, visible_until)
+        if self.attention not in _PALLAS:
+            return KERNELS[self.attention](q, k, v, visible_until)
+        kernel = importlib.import_module(f"prm_jax.model.{_PALLAS[self.attention][1]}").attend
+        tensor, heads, kv_heads = self.mesh.shape["tensor"], q.shape[2], k.shape[2]
+        if heads % tensor:
+            raise UserError(
+                f"{self.attention} attention cannot split {heads} heads over a tensor axis of "
+                f"{tensor}. Use the fsdp axis, or blockwise attention."
+            )
+        # Devices that share a group of heads each get its keys and values.
+        k, v = (x.repeat(tensor // math.gcd(tensor, kv_heads), axis=2) for x in (k, v))
+        # XLA cannot split a kernel, so each device is handed its own rows and heads.
+        rows = None if len(q) % self.row_shards else ROW_AXES
+        part = P(rows, None, "tensor")
+        specs = (part, part, part, P(rows))
+        split = jax.shard_map(
+            kernel, mesh=self.mesh, in_specs=specs, out_specs=part, check_vma=False
+        )
+        return split(q, k, v, visible_until)
 
     def split_rows(self, x: jax.Array) -> jax.Array:
         """Keeps activations split by row, so that FSDP gathers weights and not activations."""
         return jax.lax.with_sharding_constraint(x, self.sharding(ROW_AXES))
+
+
+def _from_host(array: Any, sharding: NamedSharding) -> jax.Array:
+    """Each host fills its own devices, with no exchange between hosts."""
+    whole = np.asarray(array)
+    return jax.make_array_from_callback(whole.shape, sharding, whole.__getitem__)
