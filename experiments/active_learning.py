@@ -49,7 +49,7 @@ def plan(config: ConfigDict) -> Plan:
         results = [result for one in tried.values() for result in one.accuracy_results(workdir)]
         for (arm, size), one in tried.items():
             results += one.lead_over(tried[_UNIFORM, size], workdir) if arm != _UNIFORM else []
-        title = f"Problems solved by {trials.best_of(workdir, tried[_UNIFORM, sizes[0]])} (%)"
+        title = f"Problems solved by {trials.best_of(workdir, *tried.values())} (%)"
         note = "As in the paper, the labels that train the first selector are not counted."
         yield Table(config.experiment, title, results, _X, plotted=arms, note=note)
         if len(sizes) > 1 and results:
@@ -97,11 +97,16 @@ def _efficiency_table(
     sizes: tuple[int, ...],
 ) -> Table:
     def accuracies(arm: str) -> np.ndarray:
-        return np.stack([tried[arm, size].accuracies(workdir) for size in sizes], axis=-1)
+        by_size = [tried[arm, size].accuracies(workdir) for size in sizes]
+        return np.stack(np.broadcast_arrays(*by_size), axis=-1)
 
     results, undefined = [], []
     for arm in arms[1:]:
-        ratios = evaluation.data_efficiency(sizes, accuracies(_UNIFORM), accuracies(arm))
+        both = np.stack(np.broadcast_arrays(accuracies(_UNIFORM), accuracies(arm)))
+        whole = ~np.isnan(both).any(axis=(0, 2, 3))  # The seeds that have lost no size.
+        if not whole.any():
+            continue
+        ratios = evaluation.data_efficiency(sizes, *both[:, whole])
         for metric, estimate in ratios._asdict().items():
             if estimate is None:
                 undefined.append(f" `{arm}` has no {metric}, for a fitted line does not rise.")

@@ -17,8 +17,8 @@ from prm_jax.jobs.plugin import Plugin
 from prm_jax.jobs.rewards import Sets
 from prm_jax.jobs.supervised import LabelPlanner
 from prm_jax.jobs.workdir import Workdir
-from prm_jax.report import labelled, trials
-from prm_jax.report.results import Plan, Result, Table
+from prm_jax.report import labelled, summaries, trials
+from prm_jax.report.results import ALL_SEEDS, Plan, Result, Table
 from prm_jax.report.trials import Trial
 
 _ARMS = ("process", "outcome")
@@ -64,7 +64,7 @@ def plan(config: ConfigDict) -> Plan:
             rates += [result._replace(arm="labeler") for result in of_labeler]
         axis: dict[str, Any] = {"x_label": "rate", "x_percent": True, "log_x": False}
         percent = ("accuracy", *labelled.ERROR_RATES)
-        title = f"Problems solved by {trials.best_of(workdir, every[0])} (%)" if every else ""
+        title = f"Problems solved by {trials.best_of(workdir, *every)} (%)" if every else ""
         note = "The error rates are the shares of outcome labels and of step labels that are wrong."
         yield Table(
             config.experiment, title, results, percent=percent, plotted=_ARMS, note=note, **axis
@@ -135,14 +135,18 @@ class _WeakToStrong:
             gain = student.accuracies(workdir) - floor
             gap = self.trials[f"{arm}_true_labels"].accuracies(workdir) - floor
             results += student.lead_over(weak, workdir)
-            if gap.mean() <= 0:
+            gain, gap = (
+                gain + 0 * gap,
+                gap + 0 * gain,
+            )  # A seed that is lost to one is lost to both.
+            gains, gaps = (dict(summaries.by_seed(student.models, x)) for x in (gain, gap))
+            if gaps and gaps[ALL_SEEDS].mean() <= 0:
                 note += (
                     f" `{arm}` has no gap: even with true labels it does not beat the weak model."
                 )
-            parts = zip(*(trials.by_seed(student.models, x) for x in (gain, gap)), strict=True)
             results += [
-                student.result(seed, "gap_recovered", *ratio_estimate(top, bottom))
-                for (seed, top), (_, bottom) in parts
+                student.result(seed, "gap_recovered", *ratio_estimate(gains[seed], bottom))
+                for seed, bottom in gaps.items()
                 if bottom.mean() > 0
             ]
         title = "Learning from a smaller reward model's labels"

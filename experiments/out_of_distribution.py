@@ -11,7 +11,7 @@ from prm_jax.jobs import data
 from prm_jax.jobs.graph import Job
 from prm_jax.jobs.supervised import LabelPlanner
 from prm_jax.jobs.workdir import Workdir
-from prm_jax.report import trials
+from prm_jax.report import summaries, trials
 from prm_jax.report.results import ALL_SEEDS, Plan, Published, Result, Table
 from prm_jax.report.trials import Curve, Trial
 
@@ -114,6 +114,8 @@ def _at_largest_n(
 ) -> Iterator[Result]:
     """Each set at the largest N that all of them have, and then all their problems together."""
     ns = {name: by_arm["oracle"].ns(workdir) for name, by_arm in curves.items()}
+    if not (ns := {name: some for name, some in ns.items() if some}):
+        return
     n = max(set.intersection(*map(set, ns.values())))
     values = {
         name: {
@@ -122,13 +124,16 @@ def _at_largest_n(
             if curve.exists(workdir)
         }
         for name, by_arm in curves.items()
+        if name in ns
     }
     arms = [arm for arm in next(iter(values.values())) if all(arm in by for by in values.values())]
+    if len(values) < len(curves):
+        arms = []  # An aggregate without a lost set would pass for the whole.
     values[_AGGREGATE] = {arm: np.hstack([by[arm] for by in values.values()]) for arm in arms}
     for name, by_arm in values.items():
         gaps = {f"{a}-{b}": by_arm[a] - by_arm[b] for a, b in _DIFFERENCES if {a, b} <= {*by_arm}}
         for arm, table in (by_arm | gaps).items():
-            for seed, part in trials.by_seed(seeds, table):
+            for seed, part in summaries.by_seed(seeds, table):
                 estimate = (
                     evaluation.mean_estimate(part, (-1, 1))
                     if arm in gaps

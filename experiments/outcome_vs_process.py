@@ -6,6 +6,7 @@ unless `outcome_data` or `outcome_epochs` says otherwise.
 
 from collections.abc import Iterator, Mapping
 
+import numpy as np
 from ml_collections import ConfigDict
 
 from prm_jax import evaluation
@@ -106,12 +107,12 @@ def _quintile_tables(workdir: Workdir, curves: Mapping[str, Curve]) -> Iterator[
     values = {
         arm: curves[arm].values(workdir)
         for arm in ("process", "outcome")
-        if arm in curves and curves[arm].jobs
+        if arm in curves and curves[arm].exists(workdir)
     }
-    if not values:
+    if not values or not curves["oracle"].exists(workdir):
         return
     oracle = curves["oracle"]
-    pass_rates = Curve(oracle.jobs, "pass_rate").values(workdir).mean(axis=(0, 2))
+    pass_rates = np.nanmean(Curve(oracle.jobs, "pass_rate").values(workdir), axis=(0, 2))
     if len(pass_rates) < 5:
         return
     quintiles = evaluation.pass_rate_quintiles(pass_rates)
@@ -149,8 +150,7 @@ def _reliability_table(workdir: Workdir, arms: Mapping[str, Trial]) -> Table:
     results = [
         Result(arm, ALL_SEEDS, round(score, 2), "share_right", *share)
         for arm, trial in arms.items()
-        if trial.errors
-        for score, *share in workdir.metrics(trial.errors)["reliability"]
+        for score, *share in workdir.found(trial.errors).get("reliability", ())
     ]
     return Table(
         "reliability",
@@ -167,7 +167,8 @@ def _reliability_table(workdir: Workdir, arms: Mapping[str, Trial]) -> Table:
 def _length_table(workdir: Workdir, jobs: Mapping[str, Job]) -> Table:
     results = []
     for arm, job in jobs.items():
-        metrics = workdir.metrics(job)
+        if not (metrics := workdir.found(job)):
+            continue
         results.append(Result(arm, ALL_SEEDS, None, "excess_length", *metrics["excess_length"]))
         for one in metrics["bins"]:
             setting = {"characters": f"{one['shortest']} to {one['longest']}"}
@@ -190,7 +191,8 @@ def _length_table(workdir: Workdir, jobs: Mapping[str, Job]) -> Table:
 def _search_results(workdir: Workdir, arms: Mapping[str, Trial]) -> Iterator[Result]:
     for arm, trial in arms.items():
         for seed, job in trial.models.items():
-            for index, model in enumerate(job.arguments.get("models", ())):
+            actual = workdir.losses.actual(job)  # Without the rates that failed.
+            for index, model in enumerate(actual.arguments.get("models", ()) if actual else ()):
                 rate, metrics = model.arguments["settings"].learning_rate, workdir.metrics(job)
                 yield Result(arm, seed, rate, "held_out_loss", metrics["held_out_loss"][index])
                 if (accuracy := metrics["best_of_n"][index]) is not None:

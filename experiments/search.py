@@ -23,7 +23,7 @@ from prm_jax.jobs.rewards import selection
 from prm_jax.jobs.supervised import LabelPlanner
 from prm_jax.jobs.workdir import Workdir
 from prm_jax.report import summaries
-from prm_jax.report.results import ALL_SEEDS, Findings, Plan, Result, Table
+from prm_jax.report.results import Findings, Plan, Result, Table
 
 ARMS = ("majority", "best_of_n", *METHODS)
 # Each rule's selector, and how the report words it.
@@ -54,12 +54,13 @@ def plan(config: ConfigDict) -> Plan:
         by_tokens, by_n, costs, curves = [], [], [], {}
         for arm in ARMS:
             grid = [[points[arm, n] for n in ns] for points in by_seed]
-            curves[arm] = np.stack([np.hstack([_curve(workdir, p) for p in row]) for row in grid])
+            flat = summaries.side_by_side(_curve(workdir, point) for row in grid for point in row)
+            curves[arm] = flat.reshape(len(seeds), len(ns), -1).swapaxes(1, 2)
             spent = np.array([[_tokens(workdir, point) for point in row] for row in grid])
-            tokens = {**dict(zip(seeds, spent, strict=True)), ALL_SEEDS: spent.mean(axis=0)}
+            tokens = [dict(summaries.by_seed(seeds, column)) for column in spent.T]
             for result in summaries.accuracy_results(arm, curves[arm], seeds, ns):
                 n = int(result.x or 0)
-                x = float(tokens[result.seed][ns.index(n)])
+                x = float(tokens[ns.index(n)][result.seed].mean())
                 by_tokens += [result._replace(x=x), Result(arm, result.seed, x, "n", n)]
                 by_n.append(result)
                 costs.append(Result(arm, result.seed, n, "tokens", x))
@@ -137,16 +138,20 @@ def _points(planner: LabelPlanner, ns: Sequence[int], seed: int) -> dict[tuple[s
     return points
 
 
-def _curve(workdir: Workdir, point: Point) -> np.ndarray:
+def _curve(workdir: Workdir, point: Point) -> np.ndarray | None:
+    if not workdir.has(point.measure):
+        return None
     return measures.load_curves(workdir.folder(point.measure), point.selector)
 
 
 def _tokens(workdir: Workdir, point: Point) -> float:
+    if not workdir.has(point.measure):
+        return np.nan
     return point.times * float(workdir.metrics(point.measure.arguments["data"])["tokens"])
 
 
 def _notes(workdir: Workdir, jobs: Sequence[Job]) -> Iterator[str]:
-    for job in jobs:
+    for job in filter(workdir.has, jobs):
         metrics = workdir.metrics(job)
         if job.stage is search.choose_problems:
             yield (

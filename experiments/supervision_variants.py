@@ -41,18 +41,17 @@ def plan(config: ConfigDict) -> Plan:
         errors: list[Result] = []
         for name, one in tried.items():
             results += [*one.accuracy_results(workdir), *one.step_results(workdir)]
-            stored = [workdir.metrics(job) for job in labels[name].values()]
-            results += one.count_results(
-                "label_tokens", [m.get("generated_tokens", 0) for m in stored]
-            )
-            if "withheld" in stored[0]:
+            stored = [workdir.found(job) for job in labels[name].values()]
+            tokens = [m.get("generated_tokens", 0) if m else None for m in stored]
+            results += one.count_results("label_tokens", tokens)
+            if any("withheld" in m for m in stored):
                 errors += labelled.error_results(workdir, one, labels[name])
-                errors += one.count_results(
-                    "withheld", [m["withheld"] / m["solutions"] for m in stored]
-                )
+                shares = [m["withheld"] / m["solutions"] if m else None for m in stored]
+                errors += one.count_results("withheld", shares)
         note = (
-            f"Accuracy is {trials.best_of(workdir, first)}. Label tokens are those that a labeler "
-            "generated for the training solutions; labels that came with them count as none. "
+            f"Accuracy is {trials.best_of(workdir, first, *others)}. Label tokens are those that "
+            "a labeler generated for the training solutions; labels that came with them count as "
+            "none. "
         ) + trials.threshold_note(workdir, tried.values())
         title = "Ways to supervise a reward model"
         percent = ("accuracy", "f1")

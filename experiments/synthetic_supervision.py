@@ -54,7 +54,7 @@ def plan(config: ConfigDict) -> Plan:
             results += [
                 r for size in sizes for r in tried[a, size].lead_over(tried[b, size], workdir)
             ]
-        title = f"Problems solved by {trials.best_of(workdir, largest['process'])} (%)"
+        title = f"Problems solved by {trials.best_of(workdir, *tried.values())} (%)"
         note = (
             "The paper's Figure 4 prints no values. In it process supervision leads at every size, "
             "and outcome_from_prm beats outcome."

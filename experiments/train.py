@@ -45,7 +45,7 @@ def plan(config: ConfigDict) -> Plan:
         if loss is not None:
             results += [Result("validation", s, None, "loss", loss) for s in aurocs["validation"]]
         # AUROC compares across supervision variants, as their losses do not. Loss breaks ties.
-        auroc = workdir.metrics(aurocs["validation"][ALL_SEEDS])["auroc"]
+        auroc = workdir.found(aurocs["validation"][ALL_SEEDS]).get("auroc")
         return Findings(
             [Table("train", f"Reward model: {variant.label}", results)],
             summaries.job_notes(workdir, jobs),

@@ -8,6 +8,10 @@ class UserError(ValueError):
     """A mistake in input or settings. The command line prints it without a traceback."""
 
 
+class FatalError(UserError):
+    """It would strike every other job too, as a full disk does, and so it ends a run."""
+
+
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> UserError:
     """An error for a name that is not in `known`, with the nearest one that is."""
     names = sorted(known)

@@ -1,31 +1,79 @@
 """Files and folders that are whole or absent, and the versions of what is stored in them."""
 
 import contextlib
+import errno
+import glob
 import json
 import os
+import platform
 import shutil
+import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from prm_jax.errors import UserError
+from prm_jax.errors import FatalError, UserError
+
+_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_REFUSED = (errno.EROFS, errno.EACCES, errno.EPERM)
+# A process number means something on one machine only, and a folder can be shared.
+_PARTIAL_HERE = f".partial-{zlib.crc32(platform.node().encode()):08x}"
 
 
 @contextlib.contextmanager
 def atomic(path: str | Path) -> Iterator[Path]:
     """Yields a scratch path to write a file or folder at, and moves it to `path` on success."""
     target = Path(path)
-    target.parent.mkdir(parents=True, exist_ok=True)
-    scratch = target.with_name(f".partial-{os.getpid()}-{target.name}")
+    scratch = _scratch(target)
+    replaced = target.with_name(f".replaced-{target.name}")
+    with writing(target):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        _clear_abandoned(target)
+        _settle(replaced, target)
+        try:
+            yield scratch
+            _flush(scratch)
+            if scratch.is_dir() and target.is_dir():  # No rename replaces a folder.
+                target.rename(replaced)
+            scratch.replace(target)
+        finally:
+            _settle(replaced, target)
+            _delete(scratch)
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Explains a full disk or a read-only folder, whichever library meets it."""
     try:
-        yield scratch
-        if scratch.is_dir() and target.is_dir():
-            shutil.rmtree(target)
-        scratch.replace(target)
-    finally:
-        if scratch.is_dir():
-            shutil.rmtree(scratch)
-        scratch.unlink(missing_ok=True)
+        yield
+    except UserError:
+        raise
+    except Exception as error:
+        name = getattr(error, "filename", None)
+        if isinstance(name, str) and not _is_written(Path(name), path):
+            raise  # An input that cannot be read.
+        # Libraries in Rust and C++ keep only the system's words.
+        for code in (*_FULL, *_REFUSED):
+            if os.strerror(code) in f"{error} {error.__cause__}":
+                advice = "Make room" if code in _FULL else "Make the folder writable"
+                raise FatalError(
+                    f"Cannot write {path}: {os.strerror(code)}. Earlier work is intact. {advice}, "
+                    "and run the same command again."
+                ) from error
+        raise
+
+
+def remove(path: Path) -> None:
+    """Removes a folder, if it is there, so that no part of it is ever left under its name."""
+    if os.path.lexists(path):
+        _delete(_scratch(path))
+        _delete(path.rename(_scratch(path)))
+
+
+def clear_partial(folder: Path) -> None:
+    """Removes what killed processes left half written. The caller holds the folder's lock."""
+    for path in list(folder.rglob(".partial-*")):
+        _delete(path)
 
 
 def write_text(path: str | Path, text: str) -> None:
@@ -50,3 +98,47 @@ def read_versioned(path: Path, newest: int) -> dict[str, Any]:
             "Upgrade prm-jax."
         )
     return content
+
+
+def _scratch(target: Path) -> Path:
+    return target.with_name(f"{_PARTIAL_HERE}-{os.getpid()}-{target.name}")
+
+
+def _clear_abandoned(target: Path) -> None:
+    """Removes the scratch that this machine's dead processes left for `target`."""
+    _delete(_scratch(target))
+    for path in target.parent.glob(f"{_PARTIAL_HERE}-*-{glob.escape(target.name)}"):
+        try:
+            os.kill(int(path.name.split("-")[2]), 0)  # Signal 0 only asks.
+        except ProcessLookupError:
+            _delete(path)
+        except (PermissionError, ValueError):
+            continue
+
+
+def _settle(replaced: Path, target: Path) -> None:
+    """A folder that was moved aside goes once its successor is there, and otherwise comes back."""
+    if target.exists():
+        remove(replaced)
+    elif replaced.exists():
+        replaced.rename(target)
+
+
+def _flush(path: Path) -> None:
+    """Without it, a machine that loses power can keep the new name and lose the content."""
+    for file in filter(Path.is_file, [path, *path.rglob("*")]):
+        with file.open("rb") as opened:
+            os.fsync(opened.fileno())
+
+
+def _delete(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path, ignore_errors=True)
+    elif os.path.lexists(path):
+        path.unlink(missing_ok=True)
+
+
+def _is_written(name: Path, path: Path) -> bool:
+    """Whether `name` is `path`, a part of it, its scratch or a folder above it."""
+    name, path = name.resolve(), path.resolve()
+    return name.is_relative_to(path) or path.is_relative_to(name) or _PARTIAL_HERE in str(name)

@@ -1,4 +1,4 @@
-"""Settings of this process that make models run faster. They change no result."""
+"""The machine at hand: the devices to plan for, and settings that only make models faster."""
 
 import contextlib
 import ctypes
@@ -8,12 +8,30 @@ import os
 import platform
 import shutil
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import jax
 
 _CACHE_BYTES = 2 << 30
 _log = logging.getLogger(__name__)
+_elsewhere: tuple[str, int] | None = None
+
+
+def devices() -> tuple[str, int]:
+    """The platform and the number of devices that jobs will get. Configs and planners ask this."""
+    return _elsewhere or (jax.default_backend(), jax.device_count())
+
+
+@contextlib.contextmanager
+def planning_for(others: tuple[str, int] | None) -> Iterator[None]:
+    """A cluster's login node lacks the devices that its jobs will have."""
+    global _elsewhere
+    before, _elsewhere = _elsewhere, others
+    try:
+        yield
+    finally:
+        _elsewhere = before
 
 
 def prepare() -> None:

@@ -3,12 +3,14 @@
 import importlib
 import logging
 import os
+import signal
 import sys
 from collections.abc import Sequence
 
 from absl import flags
 
 import prm_jax
+from prm_jax import stopping
 from prm_jax.errors import UserError, unknown_name
 
 COMMANDS = {
@@ -37,7 +39,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     # transformers is here for tokenizers, and would warn that PyTorch is missing.
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     try:
-        _dispatch(arguments)
+        with stopping.on_signals(signal.SIGINT, signal.SIGTERM):
+            _dispatch(arguments)
     except flags.Error as error:
         print(f"error: {error}\nPass --help to see the flags.", file=sys.stderr)
         return 2
@@ -46,9 +49,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (UserError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as stop:
         print("interrupted", file=sys.stderr)
-        return 130
+        return 128 + getattr(stop, "number", signal.SIGINT)
     return 0
 
 

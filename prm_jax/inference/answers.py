@@ -3,11 +3,12 @@
 import contextlib
 import sqlite3
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from prm_jax.errors import UserError
+from prm_jax import files
+from prm_jax.errors import FatalError, UserError
 
 FORMAT_VERSION = 1
 
@@ -32,24 +33,43 @@ class AnswerCache:
     """Numbered answers under the hash of their request. Any thread may add to it.
 
     It is an SQLite file, so a process that is killed leaves each addition whole or absent.
+
+    Args:
+      earlier: Caches that nobody writes any more. What is found there is copied into this one.
     """
 
-    def __init__(self, path: Path) -> None:
-        self._path, self._lock = path, threading.Lock()
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with self._open() as database:
-            if (version := database.execute("PRAGMA user_version").fetchone()[0]) > FORMAT_VERSION:
-                raise UserError(
-                    f"{path} has format version {version}, and this release reads up to "
-                    f"{FORMAT_VERSION}. Upgrade prm-jax."
-                )
+    def __init__(self, path: Path, earlier: Sequence[Path] = ()) -> None:
+        self._path, self._earlier, self._lock = path, earlier, threading.Lock()
+        with files.writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+        with self._open(path) as database:
             database.execute(_TABLE)
             database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
 
     def read(self, keys: Iterable[bytes], count: int) -> dict[bytes, dict[int, Answer]]:
         """For each key, those of its first `count` answers that are there."""
+        known = self._read(self._path, keys, count)
+        for path in self._earlier:
+            short = [key for key, answers in known.items() if len(answers) < count]
+            found = self._read(path, short, count) if short else {}
+            if rows := [(key, *numbered) for key in found for numbered in found[key].items()]:
+                self.add(rows)
+                known |= {key: answers | known[key] for key, answers in found.items()}
+        return known
+
+    def add(self, answers: Iterable[tuple[bytes, int, Answer]]) -> None:
+        rows = [
+            (key, number, text.encode(errors="surrogatepass"), tokens, finished)
+            for key, number, (text, tokens, finished) in answers
+        ]
+        with self._open(self._path) as database:
+            database.executemany("INSERT OR IGNORE INTO answers VALUES (?, ?, ?, ?, ?)", rows)
+
+    def _read(
+        self, path: Path, keys: Iterable[bytes], count: int
+    ) -> dict[bytes, dict[int, Answer]]:
         query = "SELECT number, text, tokens, finished FROM answers WHERE key = ? AND number < ?"
-        with self._open() as database:
+        with self._open(path) as database:
             database.execute("BEGIN")  # One lock for all the queries.
             return {
                 key: {
@@ -59,22 +79,21 @@ class AnswerCache:
                 for key in keys
             }
 
-    def add(self, answers: Iterable[tuple[bytes, int, Answer]]) -> None:
-        rows = [
-            (key, number, text.encode(errors="surrogatepass"), tokens, finished)
-            for key, number, (text, tokens, finished) in answers
-        ]
-        with self._open() as database:
-            database.executemany("INSERT OR IGNORE INTO answers VALUES (?, ?, ?, ?, ?)", rows)
-
     @contextlib.contextmanager
-    def _open(self) -> Iterator[sqlite3.Connection]:
+    def _open(self, path: Path) -> Iterator[sqlite3.Connection]:
         try:
             with (
                 self._lock,
-                contextlib.closing(sqlite3.connect(self._path, _LOCK_SECONDS)) as database,
+                contextlib.closing(sqlite3.connect(path, _LOCK_SECONDS)) as database,
                 database,
             ):
+                (version,) = database.execute("PRAGMA user_version").fetchone()
+                if version > FORMAT_VERSION:
+                    raise UserError(
+                        f"{path} has format version {version}, and this release reads up to "
+                        f"{FORMAT_VERSION}. Upgrade prm-jax."
+                    )
                 yield database
         except sqlite3.Error as error:
-            raise UserError(f"Cannot use the cache of answers {self._path}: {error}.") from error
+            kind = FatalError if "disk is full" in str(error) else UserError
+            raise kind(f"Cannot use the cache of answers {path}: {error}.") from error

@@ -9,7 +9,8 @@ import logging
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from prm_jax.errors import UserError
+from prm_jax import hosts
+from prm_jax.errors import FatalError, UserError
 from prm_jax.inference import wording
 from prm_jax.inference.answers import Answer, AnswerCache
 from prm_jax.records import Solution
@@ -34,7 +35,10 @@ class CachedGenerator(abc.ABC):
     """An answer depends on its own request, the seed and its number, and not on its neighbours.
 
     So a run can stop anywhere, and more samples or more problems pay only for what is new.
+    With several hosts, the first one's cache counts.
     """
+
+    _needs_all_hosts = False
 
     def __init__(self, cache: AnswerCache) -> None:
         self._cache = cache
@@ -81,7 +85,7 @@ class CachedGenerator(abc.ABC):
         """`count` for each request. Without a seed they are greedy."""
         keys = self._keys(requests, seed)
         by_key = dict(zip(keys, requests, strict=True))
-        known = self._cache.read(by_key, count)
+        known = self._read(list(by_key), count)
         wanted = [
             Wanted(request, key, [number for number in range(count) if number not in known[key]])
             for key, request in by_key.items()
@@ -90,10 +94,20 @@ class CachedGenerator(abc.ABC):
         if reused := sum(map(len, known.values())):
             _log.info(f"{reused:,} of {len(known) * count:,} answers are in the cache already.")
         if wanted:
-            self._generate(wanted, greedy=seed is None)
-            known |= self._cache.read((one.key for one in wanted), count)
+            if hosts.is_first() or self._needs_all_hosts:
+                self._generate(wanted, greedy=seed is None)
+            known |= self._read([one.key for one in wanted], count)
         self._count([answer for answers in known.values() for answer in answers.values()])
         return [[known[key][number] for number in range(count)] for key in keys]
+
+    def _read(self, keys: list[bytes], count: int) -> dict[bytes, dict[int, Answer]]:
+        def read() -> dict[str, list[tuple[int, Answer]]]:
+            return {key.hex(): list(x.items()) for key, x in self._cache.read(keys, count).items()}
+
+        found = hosts.on_first("answers", read)
+        if list(found) != [key.hex() for key in keys]:
+            raise FatalError("The hosts are out of step: they ask a model different things.")
+        return {key: {n: Answer(*fields) for n, fields in found[key.hex()]} for key in keys}
 
     def _keys(self, requests: list[Any], seed: int | None) -> list[bytes]:
         seen: collections.Counter[str] = collections.Counter()

@@ -26,6 +26,8 @@ class LocalGenerator(CachedGenerator):
     examples: Worked solutions to put before each problem.
     """
 
+    _needs_all_hosts = True
+
     def __init__(
         self,
         model: Model,

@@ -14,19 +14,25 @@ Metrics = dict[str, Any]
 
 @dataclasses.dataclass(frozen=True)
 class Stage:
-    """A function `(folder, **arguments) -> metrics` that writes its results into the folder."""
+    """A function `(folder, **arguments) -> metrics` that writes its results into the folder.
+
+    Attributes:
+      spares: Arguments that are tuples of jobs, side by side, such as one a seed. If a job in them
+        fails, the stage gets them all without that place.
+    """
 
     function: Callable[..., Metrics]
     version: int
+    spares: tuple[str, ...] = ()
 
     def job(self, name: str, **arguments: Any) -> "Job":
         """Plans a call. A job among the arguments, or in a tuple of them, arrives as its folder."""
         return Job(name, self, arguments)
 
 
-def stage(version: int) -> Callable[[Callable[..., Metrics]], Stage]:
+def stage(version: int, spares: tuple[str, ...] = ()) -> Callable[[Callable[..., Metrics]], Stage]:
     """Marks a stage. Raise `version` whenever a change alters its results."""
-    return lambda function: Stage(function, version)
+    return lambda function: Stage(function, version, spares)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -53,6 +59,11 @@ class Job:
     @functools.cached_property
     def needs_model(self) -> bool:
         return "model" in self.arguments or any(job.needs_model for job in self.inputs())
+
+    @property
+    def runs_model(self) -> bool:
+        """Such a job takes all hosts, or goes to a cluster. Any other runs where it is launched."""
+        return self.arguments.get("runtime") is not None
 
     def inputs(self) -> Iterator["Job"]:
         for value in self.arguments.values():

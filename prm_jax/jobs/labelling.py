@@ -12,7 +12,8 @@ from prm_jax.jobs.backbone import Backbone
 from prm_jax.jobs.data import load_solutions, save_solutions
 from prm_jax.jobs.graph import Metrics, stage
 from prm_jax.jobs.plugin import Plugin
-from prm_jax.jobs.resources import open_resources
+from prm_jax.jobs.resources import ANSWERS, open_resources
+from prm_jax.jobs.workdir import left_by_others
 from prm_jax.labelers import applying, choosing
 from prm_jax.labelers.judge import compact_lesson
 from prm_jax.model.runtime import RuntimeSettings
@@ -37,7 +38,8 @@ def label_solutions(
 ) -> Metrics:
     """Labels steps. The arguments from `model` on are given only if the labeler needs them."""
     resources = open_resources(
-        folder.parent,  # All jobs share the answers, so that none is paid for twice.
+        folder,
+        earlier=left_by_others(folder, ANSWERS),  # So that none is paid for twice.
         seed=seed,
         task=task,
         model=model,

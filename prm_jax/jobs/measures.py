@@ -65,7 +65,7 @@ def load_curves(folder: Path, selector: str) -> np.ndarray:
     return np.array(files.read_versioned(folder / _CURVES, _CURVES_VERSION)[selector])
 
 
-@stage(version=2)
+@stage(version=2, spares=("runs", "minus"))
 def measure_steps(
     folder: Path, runs: tuple[Path, ...], minus: tuple[Path, ...] | None = None
 ) -> Metrics:
@@ -83,7 +83,7 @@ def measure_steps(
     return metrics | {"auroc": evaluation.step_auroc_difference(loaded, others)}
 
 
-@stage(version=2)
+@stage(version=2, spares=("runs", "validation"))
 def measure_errors(folder: Path, runs: tuple[Path, ...], validation: tuple[Path, ...]) -> Metrics:
     """How well scored solutions, one job a seed, find wrong steps: by seed, then over all seeds.
 
@@ -118,7 +118,7 @@ def measure_errors(folder: Path, runs: tuple[Path, ...], validation: tuple[Path,
     }
 
 
-@stage(version=1)
+@stage(version=1, spares=("runs",))
 def measure_length_bias(folder: Path, runs: tuple[Path, ...]) -> Metrics:
     bias = evaluation.length_bias([load_solutions(run) for run in runs])
     return bias._asdict() | {"bins": [one._asdict() for one in bias.bins]}

@@ -7,8 +7,10 @@ import dataclasses
 import functools
 import zlib
 
+import jax
 from ml_collections import ConfigDict
 
+from prm_jax import machine
 from prm_jax.data import readers
 from prm_jax.data.rendering import unescape
 from prm_jax.errors import UserError
@@ -48,7 +50,7 @@ class Planner:
         self.backbone = from_section(Backbone, config.model)
         runtime = from_section(RuntimeSettings, config.runtime)
         # `auto` means another precision on another machine, and so other results.
-        self.runtime = dataclasses.replace(runtime, dtype=Runtime.create(runtime).dtype)
+        self.runtime = dataclasses.replace(runtime, dtype=_dtype(runtime))
         self.role = ""  # Begins the names of a second model's jobs, as in `large-`.
         self.source = functools.cache(self._source)
 
@@ -205,3 +207,13 @@ class GeneratorPlanner(Planner):
             runtime=self.runtime,
             seed=seed,
         )
+
+
+def _dtype(settings: RuntimeSettings) -> str:
+    """Refuses settings that do not suit the devices, as far as that can be told from here."""
+    platform, devices = machine.devices()
+    settings.mesh_shape(devices)
+    if (platform, devices) == (jax.default_backend(), jax.device_count()):
+        return Runtime.create(settings).dtype
+    usual = "float32" if platform == "cpu" else "bfloat16"
+    return usual if settings.dtype == "auto" else settings.dtype

@@ -40,23 +40,25 @@ def open_resources(
     judge: Backbone | Path | None = None,
     judge_server: ServerSettings | None = None,
     examples: Sequence[Solution] = (),
+    earlier: Sequence[Path] = (),
 ) -> Resources:
     """Args:
     model: A backbone, or the folder of the job that made one. It is the generator unless `server`
       has a URL, and it is the reward model.
     judge, judge_server: Likewise. Without either, the generator judges.
     examples: Worked solutions that the generator sees before each problem.
+    earlier: Other jobs' answers, which are read and never written.
     """
 
     def language_model(model: Backbone | Path | None, server: ServerSettings) -> Generator:
         if server.url:
-            return ServerGenerator(server, sample, AnswerCache(folder / ANSWERS), examples)
+            return ServerGenerator(server, sample, AnswerCache(folder / ANSWERS, earlier), examples)
         if model is None:
             raise UserError("This needs a language model: name a model, or a server's URL.")
         opened, settings = open_model(model, runtime, seed), sample
         if sample.prompt == "auto" and _is_foreign(model) and is_chat_model(opened.renderer):
             settings = dataclasses.replace(sample, prompt="chat")
-        cache = AnswerCache(folder / ANSWERS)
+        cache = AnswerCache(folder / ANSWERS, earlier)
         return LocalGenerator(opened, settings, cache, _fingerprint(model, seed), examples)
 
     @functools.cache

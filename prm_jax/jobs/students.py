@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -63,7 +62,7 @@ def train_student(
     trained = loop.train(start, loss, training, None, settings, seed, folder, consume=True)
     save_model(dataclasses.replace(start, params=trained.params), folder / MODEL)
     # A grid has dozens of students, and a checkpoint is three times the size of its model.
-    shutil.rmtree(folder / "checkpoints")
+    files.remove(folder / "checkpoints")
     epochs = trained.steps * settings.batch_size / len(training)
     return {
         "steps": trained.steps,

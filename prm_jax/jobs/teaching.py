@@ -15,8 +15,8 @@ from prm_jax.jobs.backbone import Backbone
 from prm_jax.jobs.data import load_solutions, save_solutions
 from prm_jax.jobs.graph import Metrics, stage
 from prm_jax.jobs.plugin import Plugin
-from prm_jax.jobs.resources import open_resources
-from prm_jax.jobs.workdir import read_metrics
+from prm_jax.jobs.resources import ANSWERS, open_resources
+from prm_jax.jobs.workdir import left_by_others, read_metrics
 from prm_jax.model import hub
 from prm_jax.records import Solution
 from prm_jax.teachers import Resources, decomposition, judging, mixing, rates, rephrasing, selection
@@ -166,14 +166,15 @@ def _taught_again(
 def _resources(folder: Path, task: Plugin, seed: int, **language: Any) -> Resources:
     """`language` is `runtime`, `settings`, `server` and perhaps `model`, or nothing.
 
-    A job that asks no language model has none of them, so they cannot make it stale. All jobs
-    share the answers, so that none is paid for twice.
+    A job that asks no language model has none of them, so they cannot make it stale. Other jobs'
+    answers are read too, so that none is paid for twice.
     """
     if not language:
         return Resources(seed, task.build())
     model, sample = language.pop("model", None), language.pop("settings")
+    earlier = left_by_others(folder, ANSWERS)
     return open_resources(
-        folder.parent, seed=seed, task=task, model=model, sample=sample, **language
+        folder, seed=seed, task=task, model=model, sample=sample, earlier=earlier, **language
     )
 
 

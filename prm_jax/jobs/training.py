@@ -67,7 +67,7 @@ def train_reward_model(
     return _train(folder, start, loss, examples, data, validation, settings, seed)
 
 
-@stage(version=1)
+@stage(version=1, spares=("models", "measures"))
 def choose_model(
     folder: Path, models: tuple[Path, ...], measures: tuple[Path, ...] | None = None
 ) -> Metrics:

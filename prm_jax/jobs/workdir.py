@@ -1,10 +1,12 @@
 """The work folder: runs each job once, and keeps a record of what it was."""
 
+import contextlib
 import importlib.metadata
 import logging
 import platform
+import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,55 +14,126 @@ import filelock
 import jax
 
 import prm_jax
-from prm_jax import files
+from prm_jax import files, hosts
+from prm_jax.errors import FatalError, UserError
+from prm_jax.jobs import memory
 from prm_jax.jobs.graph import Job, Metrics, describe
+from prm_jax.jobs.losses import Losses, LostError
 
 FORMAT_VERSION = 1
 
 _RECORD = "job.json"  # Written last: a job is finished exactly when it has one.
+_FAILURE = "failed.json"  # Why the latest attempt failed.
 _LIBRARIES = ["jax", "flax", "optax", "orbax-checkpoint", "transformers", "numpy", "math-verify"]
+# How long a host whose job has failed waits to hear that it failed on the others too.
+_PATIENCE_SECONDS = 60
 _log = logging.getLogger(__name__)
 
 
 class Workdir:
+    """Attributes:
+    losses: The jobs that failed in this launch. Reading one raises `LostError`.
+    """
+
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path)
+        self.path, self.losses = Path(path), Losses()
 
     def folder(self, job: Job) -> Path:
-        return self.path / "jobs" / job.folder_name
+        if (actual := self.losses.actual(job)) is None:
+            raise LostError(f"The job {job.folder_name} is lost.")
+        return self.path / "jobs" / actual.folder_name
 
     def is_finished(self, job: Job) -> bool:
-        return (self.folder(job) / _RECORD).exists()
+        return self.has(job) and (self.folder(job) / _RECORD).exists()
+
+    def has(self, job: Job) -> bool:
+        """False if it failed, or cannot do without a job that did."""
+        return self.losses.actual(job) is not None
 
     def metrics(self, job: Job) -> Metrics:
         return read_metrics(self.folder(job))
 
-    def run(self, jobs: Sequence[Job]) -> None:
-        """Runs those of `jobs` that are not finished, in the order given."""
-        waiting = [job for job in jobs if not self.is_finished(job)]
-        _log.info(f"{len(jobs) - len(waiting)} of {len(jobs)} jobs are finished already.")
-        for number, job in enumerate(waiting, 1):
-            _log.info(f"[{number}/{len(waiting)}] {job.folder_name}")
-            self.folder(job).mkdir(parents=True, exist_ok=True)
-            # A second launch on this folder waits here, and then finds the job finished.
-            with filelock.FileLock(self.folder(job) / ".lock"):
-                if not self.is_finished(job):
-                    self._run(job)
+    def found(self, job: Job | None) -> Metrics:
+        """Its metrics, or none if it is lost."""
+        return self.metrics(job) if job and self.has(job) else {}
 
-    def _run(self, job: Job) -> None:
-        started = time.monotonic()
+    def run(
+        self, jobs: Sequence[Job], keep_going: bool = False, only: Collection[Job] | None = None
+    ) -> None:
+        """Runs those of `jobs` that are not finished, in the order given. All hosts call it.
+
+        Args:
+          keep_going: A failure goes into `losses`, and is not raised unless it is fatal.
+          only: Those to run now. The log still numbers them among all.
+        """
+        for number, job in enumerate(jobs, 1):
+            actual = self.losses.actual(job)
+            if actual is None or (only is not None and job not in only):
+                continue
+            with contextlib.ExitStack() as held:
+                if not self._claim(actual, held):
+                    continue
+                _log.info(f"[{number}/{len(jobs)}] {actual.folder_name}")
+                if cause := self._attempt(actual, keep_going):
+                    self.losses.add(job, cause)
+
+    def failure(self, job: Job) -> str:
+        """Why its latest attempt, in any process, failed. Empty if it did not."""
+        path = self.folder(job) / _FAILURE
+        return files.read_versioned(path, FORMAT_VERSION)["cause"] if path.exists() else ""
+
+    def forget_failure(self, job: Job) -> None:
+        files.remove(self.folder(job) / _FAILURE)
+
+    def _claim(self, job: Job, held: contextlib.ExitStack) -> bool:
+        """Whether the job is still to do. If so, its folder is locked for as long as `held`."""
+
+        def claim() -> bool:
+            if self.is_finished(job):
+                return False
+            with files.writing(folder := self.folder(job)):
+                folder.mkdir(parents=True, exist_ok=True)
+                held.enter_context(_locked(folder))
+                files.clear_partial(folder)
+                self.forget_failure(job)
+            return not self.is_finished(job)
+
+        return hosts.on_first(job.folder_name, claim)
+
+    def _attempt(self, job: Job, keep_going: bool) -> str:
+        """Why the job failed, or nothing."""
+        started, cause = time.monotonic(), ""
+        try:
+            with files.writing(self.folder(job)), memory.explaining_exhaustion(job):
+                metrics = self._call(job)
+        except Exception as error:
+            if isinstance(error, FatalError) or not keep_going:
+                raise
+            expected = isinstance(error, UserError | OSError)
+            cause = str(error) if expected else f"{type(error).__name__}: {error}"
+            _log.error(f"{job.name} failed: {cause}", exc_info=not expected)
+        if job.runs_model:
+            _agree(job, cause)
+
+        def record() -> str:
+            seconds = round(time.monotonic() - started, 1)
+            content = {"cause": cause} if cause else _record(job, seconds, metrics)
+            name = _FAILURE if cause else _RECORD
+            files.write_versioned(self.folder(job) / name, content, FORMAT_VERSION)
+            return cause
+
+        return hosts.on_first("a record", record)
+
+    def _call(self, job: Job) -> Metrics:
         arguments = {name: self._resolve(value) for name, value in job.arguments.items()}
-        metrics = job.stage.function(self.folder(job), **arguments)
-        record = {
-            "stage": job.stage.function.__name__,
-            "stage_version": job.stage.version,
-            "config": describe(job.arguments, everything=True),
-            "versions": _versions(),
-            "devices": f"{jax.device_count()} x {jax.devices()[0].device_kind}",
-            "seconds": round(time.monotonic() - started, 1),
-            "metrics": metrics,
-        }
-        files.write_versioned(self.folder(job) / _RECORD, record, FORMAT_VERSION)
+        if hosts.is_first():
+            with contextlib.nullcontext() if job.runs_model else hosts.alone():
+                return job.stage.function(self.folder(job), **arguments)
+        if not job.runs_model:
+            return {}
+        with tempfile.TemporaryDirectory() as discarded:  # They compute in step, and one writes.
+            (folder := Path(discarded, job.folder_name)).mkdir()
+            return job.stage.function(folder, **arguments)
 
     def _resolve(self, value: Any) -> Any:
         if isinstance(value, tuple):
@@ -73,9 +146,51 @@ def read_metrics(folder: Path) -> Metrics:
     return files.read_versioned(folder / _RECORD, FORMAT_VERSION)["metrics"]
 
 
-def _versions() -> dict[str, str | None]:
+def left_by_others(folder: Path, name: str) -> list[Path]:
+    """The files of that name which jobs beside `folder` have stopped writing."""
+    return [
+        path
+        for path in sorted(folder.parent.glob(f"*/{name}"))
+        if path.with_name(_RECORD).exists() or path.with_name(_FAILURE).exists()
+    ]
+
+
+@contextlib.contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """A second launch on this folder waits here, and then finds the job finished."""
+    lock = filelock.FileLock(folder / ".lock")
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        _log.info(f"Waiting for another launch, which is running {folder.name}.")
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _agree(job: Job, cause: str) -> None:
+    """A run goes on after a failure only if all hosts had it, and so are still in step."""
+    try:
+        causes = hosts.exchange("the end of a job", cause, _PATIENCE_SECONDS if cause else None)
+    except FatalError as error:
+        raise FatalError(f"{job.name} failed on one host: {cause or error}") from error
+    if any(causes) and not all(causes):
+        raise FatalError(f"{job.name} failed on one host: {max(causes)}")
+
+
+def _record(job: Job, seconds: float, metrics: Metrics) -> dict[str, Any]:
     def version(library: str) -> str | None:
         return next((d.version for d in importlib.metadata.distributions(name=library)), None)
 
     ours = {"prm-jax": prm_jax.__version__, "python": platform.python_version()}
-    return ours | {library: version(library) for library in _LIBRARIES}
+    return {
+        "stage": job.stage.function.__name__,
+        "stage_version": job.stage.version,
+        "config": describe(job.arguments, everything=True),
+        "versions": ours | {library: version(library) for library in _LIBRARIES},
+        "devices": f"{jax.device_count()} x {jax.devices()[0].device_kind}",
+        "seconds": seconds,
+        "metrics": metrics,
+    }

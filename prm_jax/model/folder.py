@@ -13,7 +13,7 @@ import shutil
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from prm_jax import files
+from prm_jax import files, hosts
 from prm_jax.data.rendering import Renderer, Template
 from prm_jax.data.tokenizer import load_tokenizer
 from prm_jax.errors import UserError
@@ -130,7 +130,14 @@ def _load(
 
 
 def save_model(model: Model, folder: Path) -> None:
-    """Writes `folder`, whole or not at all, in place of what was there."""
+    """Writes `folder`, whole or not at all, in place of what was there. All hosts call it."""
+    if hosts.count() > 1:
+        fetched = ((path, model.decoder.runtime.fetch(x)) for path, x in model.params.items())
+        whole = {path: x for path, x in fetched if hosts.is_first()}
+        hosts.on_first(
+            "a model", lambda: save_model(dataclasses.replace(model, params=whole), folder)
+        )
+        return
     description: dict[str, Any] = {
         "template": dataclasses.asdict(model.renderer.template),
         "readout": model.readout and dataclasses.asdict(model.readout),

@@ -15,6 +15,6 @@ def error_results(
     workdir: Workdir, trial: Trial, jobs: Mapping[int, Job], metrics: Sequence[str] = ERROR_RATES
 ) -> Iterator[Result]:
     """What the jobs that labelled a trial's solutions counted, as far as true labels exist."""
-    stored = [workdir.metrics(job) for job in jobs.values()]
+    stored = [workdir.found(job) for job in jobs.values()]
     for metric in metrics:
         yield from trial.count_results(metric, [one.get(metric) for one in stored])

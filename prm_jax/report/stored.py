@@ -34,13 +34,14 @@ class Report(NamedTuple):
 
 def provenance_of(workdir: workdirs.Workdir, jobs: Sequence[Job]) -> Provenance:
     """From the records of finished jobs, which may have run at other times and on other devices."""
-    paths = (workdir.folder(job) / "job.json" for job in jobs)
+    folders = [workdir.folder(job) for job in jobs if workdir.has(job)]
+    paths = (folder / "job.json" for folder in folders)
     records = [files.read_versioned(path, workdirs.FORMAT_VERSION) for path in paths]
     return Provenance(
         sorted({pair for record in records for pair in _fingerprints(record["config"])}),
         sorted({pair for record in records for pair in record["versions"].items() if pair[1]}),
         sorted({record["devices"] for record in records}),
-        [job.folder_name for job in jobs],
+        [folder.name for folder in folders],
     )
 
 

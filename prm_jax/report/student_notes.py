@@ -22,7 +22,7 @@ def sources(workdir: Workdir, of: Sequence[Student]) -> str:
     """Where each arm's step error rate comes from."""
     arms: dict[str, dict[str, None]] = {}
     for student in of:
-        for job in student.trainings.values():
+        for job in student.trainings(workdir).values():
             for mix in job.arguments["parts"]:
                 source = workdir.metrics(mix.arguments["data"])["step_labels"]
                 arms.setdefault(source, {})[f"`{student.arm}`"] = None
@@ -32,6 +32,7 @@ def sources(workdir: Workdir, of: Sequence[Student]) -> str:
 
 def job_notes(workdir: Workdir, jobs: Sequence[Job]) -> list[str]:
     """What the data were, and everything that was left out on the way."""
+    jobs = list(filter(workdir.has, jobs))
     notes = [note for job in jobs for note in _notes(workdir, job)]
     exams = [workdir.metrics(job) for job in jobs if job.stage is students.examine_student]
     if unfinished := sum(exam["unfinished"] for exam in exams):
@@ -39,7 +40,7 @@ def job_notes(workdir: Workdir, jobs: Sequence[Job]) -> list[str]:
             f"{unfinished:,} of the students' {sum(exam['answers'] for exam in exams):,} answers "
             "reached tests.sample.max_tokens unfinished, and are graded as they stand."
         )
-    if left_out := exams[0]["references_without_loss"]:
+    if exams and (left_out := exams[0]["references_without_loss"]):
         notes.append(f"Held-out loss leaves out {left_out:,} references, absent or too long.")
     generators = [job for job in jobs if job.stage is training.train_generator]
     return list(dict.fromkeys(notes)) + summaries.job_notes(workdir, generators)

@@ -11,6 +11,7 @@ from prm_jax import evaluation
 from prm_jax.jobs.graph import Job
 from prm_jax.jobs.students import load_marks
 from prm_jax.jobs.workdir import Workdir
+from prm_jax.report import summaries
 from prm_jax.report.results import ALL_SEEDS, Result
 from prm_jax.teachers.rates import Rates
 
@@ -36,10 +37,11 @@ class Student:
     def label(self) -> str:
         return self.arm if self.x is None else f"{self.arm} at {100 * self.x:g}%"
 
-    @property
-    def trainings(self) -> dict[int, Job]:
-        """Stage 2, by seed. Empty for the student that had stage 1 only."""
-        jobs = {seed: exam.arguments["model"] for seed, exam in self.exams.items()}
+    def trainings(self, workdir: Workdir) -> dict[int, Job]:
+        """Stage 2, by seed, but for those that are lost. Empty after stage 1 only."""
+        jobs = {
+            seed: exam.arguments["model"] for seed, exam in self.exams.items() if workdir.has(exam)
+        }
         return {seed: job for seed, job in jobs.items() if "parts" in job.arguments}
 
 
@@ -76,13 +78,13 @@ class Marks:
 
     def levels(self, student: Student) -> list[int]:
         """The difficulties in the main test set."""
-        marks = self._load(next(iter(student.exams.values())))
-        found = zip(marks["set"], marks["difficulty"], strict=True)
+        exams = [self._load(exam) for exam in student.exams.values() if self.workdir.has(exam)]
+        found = zip(exams[0]["set"], exams[0]["difficulty"], strict=True) if exams else ()
         return sorted({level for test, level in found if test == 0 and level is not None})
 
     def rates(self, student: Student) -> Iterator[Result]:
         """Realised, by seed and pooled. Those of a second part have its name in front."""
-        jobs = student.trainings
+        jobs = student.trainings(self.workdir)
         counted = {seed: self.workdir.metrics(job)["rates"] for seed, job in jobs.items()}
         for index, mix in enumerate(next(iter(jobs.values())).arguments["parts"] if jobs else ()):
             prefix = f"{mix.arguments['part']}_" if index else ""
@@ -96,7 +98,9 @@ class Marks:
                         yield _result(student, seed, prefix + name, value)
 
     def tokens(self, student: Student) -> Iterator[Result]:
-        metrics = {seed: self.workdir.metrics(job) for seed, job in student.trainings.items()}
+        metrics = {
+            s: self.workdir.metrics(job) for s, job in student.trainings(self.workdir).items()
+        }
         for name in ("tokens", "trained_tokens", "steps") if metrics else ():
             values: dict[int | str, int] = {seed: one[name] for seed, one in metrics.items()}
             values[ALL_SEEDS] = round(sum(values.values()) / len(values))
@@ -106,20 +110,17 @@ class Marks:
     def _results(
         self, of: Student | Contrast, metric: str, read: Any, test: int, level: int | None
     ) -> list[Result]:
-        def values(exam: Job) -> list[float]:
+        def values(exam: Job) -> np.ndarray | None:
+            if not self.workdir.has(exam):
+                return None
             marks = self._load(exam)
             problems = zip(marks["set"], marks["difficulty"], read(marks), strict=True)
-            return [
-                value
-                for at, difficulty, value in problems
-                if at == test and level in (None, difficulty) and value is not None
-            ]
+            chosen = [x for at, grade, x in problems if at == test and level in (None, grade)]
+            return np.array([x for x in chosen if x is not None], float)
 
         terms = of.terms if isinstance(of, Contrast) else [(1, of)]
-        table = np.sum(
-            [weight * np.array([*map(values, one.exams.values())], float) for weight, one in terms],
-            axis=0,
-        )
+        parts = (w * summaries.side_by_side(map(values, s.exams.values()), 1) for w, s in terms)
+        table = functools.reduce(np.add, parts)
         if not table.size:
             return []
         most = np.inf if metric == LOSS else sum(weight for weight, _ in terms if weight > 0)
@@ -127,11 +128,8 @@ class Marks:
         estimate: Any = functools.partial(evaluation.mean_estimate, bounds=(least, most))
         if metric != LOSS and isinstance(of, Student):
             estimate = evaluation.accuracy_estimate
-        parts: list[tuple[int | str, Any]] = [*zip(terms[0][1].exams, table, strict=True)]
-        return [
-            _result(of, seed, metric, *estimate(part))
-            for seed, part in [*parts, (ALL_SEEDS, table)]
-        ]
+        by_seed = summaries.by_seed(terms[0][1].exams, table)
+        return [_result(of, seed, metric, *estimate(part)) for seed, part in by_seed]
 
 
 def _result(of: Student | Contrast, seed: int | str, metric: str, *figures: Any) -> Result:

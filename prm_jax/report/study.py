@@ -121,10 +121,11 @@ class Study:
 
     def _floor(self, marks: Marks, students: Sequence[Student]) -> str:
         floor = self.config.tests.floor
-        low = [one.label for one in students if (marks.accuracy(one)[-1].low or 0) <= floor]
+        summaries = [(one, found[-1]) for one in students if (found := marks.accuracy(one))]
+        low = [one.label for one, summary in summaries if (summary.low or 0) <= floor]
         if not low:
             return ""
-        which = "All accuracies" if len(low) == len(students) else f"Those of {', '.join(low)}"
+        which = "All accuracies" if len(low) == len(summaries) else f"Those of {', '.join(low)}"
         return (
             f"{which} are at the floor, and uninformative: their intervals reach down to the "
             f"{100 * floor:g}% that guessing may earn. Compare held-out loss."

@@ -1,6 +1,6 @@
 """Results and notes that several experiments draw from their jobs' metrics."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -13,18 +13,31 @@ from prm_jax.report.results import ALL_SEEDS, Result
 _KEPT = ("solutions", "rows", "flat_tokens", "packed_tokens", "labels")
 
 
+def side_by_side(parts: Iterable[np.ndarray | None], ndim: int = 2) -> np.ndarray:
+    """Stacks results, with NaN for each lost one, so that a difference lacks it too."""
+    lost = np.full((1,) * ndim, np.nan)
+    return np.stack(np.broadcast_arrays(*(lost if part is None else part for part in parts)))
+
+
+def by_seed(seeds: Iterable[int], values: np.ndarray) -> list[tuple[int | str, np.ndarray]]:
+    """Each seed's part of `values[seeds, ...]`, and then all of them. Lost seeds are left out."""
+    pairs = zip(seeds, values, strict=True)
+    left: list[tuple[int | str, np.ndarray]] = [(s, x) for s, x in pairs if not np.isnan(x).any()]
+    return [*left, (ALL_SEEDS, np.stack([x for _, x in left]))] if left else []
+
+
 def accuracy_results(
     arm: str, curves: np.ndarray, seeds: Sequence[int], ns: Sequence[int], difference: bool = False
 ) -> Iterator[Result]:
     """Each seed's curve and their summary, from accuracies [seeds, problems, N]."""
-    parts: list[tuple[int | str, np.ndarray]] = [*zip(seeds, curves, strict=True)]
-    for seed, values in [*parts, (ALL_SEEDS, curves)]:
-        for index, n in enumerate(ns):
-            if difference:
-                estimate = evaluation.mean_estimate(values[..., index], bounds=(-1, 1))
-            else:
-                estimate = evaluation.accuracy_estimate(values[..., index])
-            yield Result(arm, seed, n, "accuracy", *estimate)
+    by_n = [dict(by_seed(seeds, values)) for values in np.moveaxis(curves, -1, 0)]
+    for seed in [*seeds, ALL_SEEDS]:
+        for n, parts in zip(ns, by_n, strict=False):
+            if seed in parts and difference:
+                estimate = evaluation.mean_estimate(parts[seed], bounds=(-1, 1))
+                yield Result(arm, seed, n, "accuracy", *estimate)
+            elif seed in parts:
+                yield Result(arm, seed, n, "accuracy", *evaluation.accuracy_estimate(parts[seed]))
 
 
 def auroc_jobs(
@@ -44,13 +57,13 @@ def auroc_jobs(
 
 def auroc_results(workdir: Workdir, arm: str, jobs: Mapping[int | str, Job]) -> Iterator[Result]:
     for seed, job in jobs.items():
-        if (estimate := workdir.metrics(job)["auroc"]) is not None:
+        if (estimate := workdir.found(job).get("auroc")) is not None:
             yield Result(arm, seed, None, "auroc", *estimate)
 
 
 def job_notes(workdir: Workdir, jobs: Sequence[Job]) -> list[str]:
     """What the data were, and everything that was left out on the way."""
-    notes = (_note(job, workdir.metrics(job)) for job in jobs)
+    notes = (_note(job, workdir.metrics(job)) for job in jobs if workdir.has(job))
     return list(dict.fromkeys(note for note in notes if note))
 
 

@@ -15,6 +15,7 @@ from prm_jax.jobs.supervised import LabelPlanner
 from prm_jax.jobs.workdir import Workdir
 from prm_jax.report import summaries
 from prm_jax.report.results import ALL_SEEDS, Findings, Plan, Result, Table
+from prm_jax.report.summaries import by_seed
 
 STEP_METRICS = ("auroc", "f1", "calibration_error")
 
@@ -27,18 +28,20 @@ class Curve:
     selector: str = "best_of_n"
 
     def exists(self, workdir: Workdir) -> bool:
-        """A vote does not, where solutions give no answer to vote with."""
-        return bool(self.jobs) and all(
-            self.selector in workdir.metrics(j) for j in self.jobs.values()
-        )
+        """A vote does not, where solutions give no answer to vote with. Nor does a lost arm."""
+        stored = list(filter(None, map(workdir.found, self.jobs.values())))
+        return bool(stored) and all(self.selector in metrics for metrics in stored)
 
     def values(self, workdir: Workdir) -> np.ndarray:
-        """[seeds, problems, N]"""
-        folders = map(workdir.folder, self.jobs.values())
-        return np.stack([measures.load_curves(folder, self.selector) for folder in folders])
+        """[seeds, problems, N], with NaN for a lost seed."""
+        return summaries.side_by_side(
+            measures.load_curves(workdir.folder(job), self.selector) if workdir.has(job) else None
+            for job in self.jobs.values()
+        )
 
     def ns(self, workdir: Workdir) -> list[int]:
-        return workdir.metrics(next(iter(self.jobs.values())))["n"]
+        """Empty if all seeds are lost."""
+        return next((m["n"] for m in map(workdir.found, self.jobs.values()) if m), [])
 
 
 def baselines(planner: RewardPlanner, pools: Mapping[int, Job | None]) -> dict[str, Curve]:
@@ -119,8 +122,9 @@ class Trial:
     def step_results(
         self, workdir: Workdir, metrics: Sequence[str] = STEP_METRICS
     ) -> Iterator[Result]:
-        stored = workdir.metrics(self.errors)["figures"] if self.errors else []
-        seeds: list[int | str] = [*self.models, ALL_SEEDS]
+        stored = workdir.found(self.errors).get("figures", [])
+        kept = workdir.losses.kept(self.errors) if self.errors else []
+        seeds: list[int | str] = [*([*self.scored_steps][at] for at in kept), ALL_SEEDS]
         for seed, figures in zip(seeds, stored, strict=False):
             yield from (self.result(seed, m, *figures[m]) for m in metrics if m in figures)
 
@@ -130,11 +134,6 @@ class Trial:
         if known:
             yield from (self.result(seed, metric, value) for seed, value in known.items())
             yield self.result(ALL_SEEDS, metric, statistics.fmean(known.values()))
-
-
-def by_seed(seeds: Iterable[int], values: np.ndarray) -> list[tuple[int | str, np.ndarray]]:
-    """Each seed's part of `values[seeds, ...]`, and then all of them."""
-    return [*zip(seeds, values, strict=True), (ALL_SEEDS, values)]
 
 
 def curve_results(
@@ -155,13 +154,13 @@ def curve_results(
     return results
 
 
-def best_of(workdir: Workdir, trial: Trial) -> str:
-    return f"best-of-{trial.curve.ns(workdir)[-1]}" if trial.curve.jobs else "best-of-N"
+def best_of(workdir: Workdir, *trials: Trial) -> str:
+    return next((f"best-of-{ns[-1]}" for t in trials if (ns := t.curve.ns(workdir))), "best-of-N")
 
 
 def threshold_note(workdir: Workdir, trials: Iterable[Trial]) -> str:
-    stored = [workdir.metrics(trial.errors) for trial in trials if trial.errors]
-    tuned = {metrics["threshold_tuned"] for metrics in stored if metrics["figures"]}
+    stored = [workdir.found(trial.errors) for trial in trials]
+    tuned = {metrics["threshold_tuned"] for metrics in stored if metrics.get("figures")}
     sources = {
         True: "the best for each arm over all its seeds, on validation problems with "
         " their true labels or, if they have none, the labeler's",
@@ -203,7 +202,7 @@ def plan_of(
         scored = {
             name: data.solutions_file(workdir.folder(by[seeds[0]]))
             for name, by in shown.items()
-            if by
+            if by and workdir.has(by[seeds[0]])
         }
         all_notes = [*notes, *summaries.job_notes(workdir, jobs)]
         return Findings([one for one in tables(workdir) if one.results], all_notes, scored=scored)

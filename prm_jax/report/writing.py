@@ -22,7 +22,7 @@ _LATEST_VERSION = 1
 
 def write_report(workdir: Path, name: str, report: Report) -> str:
     """Stores the results, writes all files, and returns the part that is worth printing."""
-    with _lock(workdir):
+    with files.writing(workdir), _lock(workdir):
         stored.save(report, workdir / _REPORTS / name / _STORED, workdir)
         # From what was stored, so that writing it again later gives the same bytes.
         return _write(workdir, name, latest=True)
@@ -35,7 +35,7 @@ def rewrite_reports(workdir: Path, name: str | None = None) -> str:
         raise UserError(f"{workdir} holds no stored results. `prm-jax run` writes them.")
     if name is not None and name not in names:
         raise unknown_name("report", name, names)
-    with _lock(workdir):
+    with files.writing(workdir), _lock(workdir):
         latest = _latest(workdir).get("name")
         return "\n\n".join(
             _write(workdir, one, one == latest) for one in ([name] if name else names)

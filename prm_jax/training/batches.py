@@ -28,36 +28,38 @@ class Examples:
     Attributes:
       arrays: One row's part of a batch. The empty row gives padding with no weight.
       counts: What is trained on and what is left out, by name.
+      origins: The file and line of each packed solution, for messages.
     """
 
     packing: Packing
     arrays: Callable[[Row], Batch]
     counts: dict[str, float]
+    origins: Sequence[str] = ()
 
     def __len__(self) -> int:
         return len(self.packing.rows)
 
-    def batch_at(self, step: int, size: int, seed: int) -> Batch:
+    def rows_at(self, step: int, size: int, seed: int) -> list[Row]:
         """Epochs follow each other without a gap, each in an order of its own."""
         places = (divmod(i, len(self)) for i in range(step * size, (step + 1) * size))
-        rows = [self.packing.rows[_order(len(self), seed, epoch)[at]] for epoch, at in places]
-        return self._stack(rows)
+        return [self.packing.rows[_order(len(self), seed, epoch)[at]] for epoch, at in places]
+
+    def batch_at(self, step: int, size: int, seed: int) -> Batch:
+        return self.stack(self.rows_at(step, size, seed))
 
     def each_once(self, size: int) -> Iterator[Batch]:
         """Every row once. Only the last batch can be smaller than `size`."""
         for start in range(0, len(self), size):
-            yield self._stack(list(self.packing.rows[start : start + size]))
+            yield self.stack(list(self.packing.rows[start : start + size]))
 
     def padded(self, batch: Batch, size: int) -> Batch:
         """`batch` with empty rows added, up to `size`."""
         missing = size - len(batch.weight)
         if not missing:
             return batch
-        return jax.tree.map(
-            lambda *parts: np.concatenate(parts), batch, self._stack([()] * missing)
-        )
+        return jax.tree.map(lambda *parts: np.concatenate(parts), batch, self.stack([()] * missing))
 
-    def _stack(self, rows: list[Row]) -> Batch:
+    def stack(self, rows: Sequence[Row]) -> Batch:
         return jax.tree.map(lambda *parts: np.stack(parts), *map(self.arrays, rows))
 
 

@@ -1,54 +1,106 @@
-"""Orbax checkpoints: the newest, to resume from, and the best on held-out data."""
+"""Orbax checkpoints, one folder a step. Each host writes and reads its own shards."""
 
+import logging
+from collections.abc import Collection
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import orbax.checkpoint as ocp
-from orbax.checkpoint import checkpoint_managers as policies
 
-from prm_jax import files
+from prm_jax import files, hosts
+from prm_jax.errors import UserError
 from prm_jax.training.update import State
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_log = logging.getLogger(__name__)
+
+
+class DamagedError(UserError):
+    """A checkpoint does not give back what was saved."""
 
 
 class Checkpoints:
-    def __init__(self, folder: Path) -> None:
-        version_file = folder / "format.json"
-        if version_file.exists():
-            files.read_versioned(version_file, FORMAT_VERSION)
-        else:
-            files.write_versioned(version_file, {}, FORMAT_VERSION)
-        best = policies.BestN(
-            get_metric_fn=_held_out_loss, reverse=True, n=1, keep_checkpoints_without_metrics=False
-        )
-        options = ocp.CheckpointManagerOptions(
-            best_fn=_held_out_loss,
-            best_mode="min",
-            preservation_policy=policies.AnyPreservationPolicy([policies.LatestN(1), best]),
-            cleanup_tmp_directories=True,
-        )
-        self._manager = ocp.CheckpointManager(folder.resolve(), options=options)
+    """`shapes` holds the shardings to restore with, whatever mesh saved."""
 
-    @property
-    def newest_step(self) -> int:
-        """The number of updates in the newest checkpoint; 0 if there is none."""
-        return self._manager.latest_step() or 0
+    def __init__(self, folder: Path, shapes: State) -> None:
+        self._folder = Path(hosts.on_first("checkpoints", lambda: _prepare(folder)))
+        self._shapes = shapes
+        self._orbax = ocp.StandardCheckpointer()
 
-    def save(self, step: int, state: State, held_out_loss: float | None) -> None:
-        metrics = None if held_out_loss is None else {"held_out_loss": held_out_loss}
-        self._manager.save(step, args=ocp.args.StandardSave(state), metrics=metrics, force=True)
+    def resume(self) -> tuple[int, State | None]:
+        """The newest sound checkpoint and its number of updates; 0 and None if there is none."""
+        for step in reversed(hosts.on_first("steps", self._steps)):
+            try:
+                return step, self.restore(step)
+            except DamagedError as error:
+                # Kept, since the fault may lie with the file system and pass.
+                _log.warning(f"{error} It is now `damaged-{step}`, and its updates are redone.")
+                if hosts.is_first():
+                    files.remove(self._folder / f"damaged-{step}")
+                    (self._folder / str(step)).rename(self._folder / f"damaged-{step}")
+        return 0, None
 
-    def restore(self, step: int, like: State) -> State:
-        """Restores with the shardings of `like`, whatever mesh saved it, and in its memory."""
-        self._manager.wait_until_finished()
-        target = jax.tree.map(ocp.utils.to_shape_dtype_struct, like)
-        jax.tree.map(lambda array: array.delete(), like)
-        return self._manager.restore(step, args=ocp.args.StandardRestore(target))
+    def save(self, step: int, state: State, best: int) -> None:
+        """Writes in the background. The one before stays, in case of damage, as does `best`."""
+        self.wait()
+        hosts.on_first("pruning", lambda: self._keep_only([best, *self._steps()[-1:]]))
+        with files.writing(self._folder):
+            checked = {"checksum": int(_checksum(state))}
+            self._orbax.save(self._folder / str(step), state, custom_metadata=checked)
+
+    def restore(self, step: int) -> State:
+        self.wait()
+        path, cause = self._folder / str(step), ""
+        try:
+            if (path / "default").is_dir():  # Format 1 had this layout, and no checksum.
+                return self._orbax.restore(path / "default", self._shapes)
+            saved = self._orbax.metadata(path).custom_metadata["checksum"]
+            state = self._orbax.restore(path, self._shapes)
+        except Exception as error:  # Orbax and TensorStore raise many kinds.
+            if isinstance(error, MemoryError | PermissionError | jax.errors.JaxRuntimeError):
+                raise
+            cause = f"{type(error).__name__}: {error}".splitlines()[0][:120]
+        cause = max(hosts.exchange("a checkpoint", cause))
+        if cause or int(_checksum(state)) != saved:
+            raise DamagedError(f"Checkpoint {path} is damaged ({cause or 'wrong checksum'}).")
+        return state
+
+    def finish(self, steps: Collection[int]) -> None:
+        """Leaves only these."""
+        self.wait()
+        hosts.on_first("pruning", lambda: self._keep_only(steps))
+
+    def wait(self) -> None:
+        with files.writing(self._folder):
+            self._orbax.wait_until_finished()
 
     def close(self) -> None:
-        self._manager.close()
+        with files.writing(self._folder):
+            self._orbax.close()
+
+    def _steps(self) -> list[int]:
+        return sorted(int(path.name) for path in self._folder.iterdir() if path.name.isdigit())
+
+    def _keep_only(self, steps: Collection[int]) -> None:
+        for step in set(self._steps()) - set(steps):
+            files.remove(self._folder / str(step))
 
 
-def _held_out_loss(metrics: dict[str, float]) -> float:
-    return metrics["held_out_loss"]
+def _prepare(folder: Path) -> str:
+    version_file = folder / "format.json"
+    if version_file.exists():
+        files.read_versioned(version_file, FORMAT_VERSION)
+    files.write_versioned(version_file, {}, FORMAT_VERSION)
+    for unfinished in list(folder.glob("[0-9]*.orbax-checkpoint-tmp*")):
+        files.remove(unfinished)
+    return str(folder.resolve())
+
+
+@jax.jit
+def _checksum(state: State) -> jax.Array:
+    """The sum of all bits as integers, which is the same on any mesh. Orbax checks no values."""
+    words = (
+        jax.lax.bitcast_convert_type(x, f"uint{8 * x.itemsize}") for x in jax.tree.leaves(state)
+    )
+    return jnp.stack([x.sum(dtype=jnp.uint32) for x in words]).sum()

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import jax
@@ -11,9 +11,10 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
+from prm_jax.data.packing import Row
 from prm_jax.model.decoder import Params
 from prm_jax.model.runtime import ROW_AXES, Runtime
-from prm_jax.training.batches import Batch
+from prm_jax.training.batches import Batch, Examples
 
 # A weighted sum over a batch. It must be hashable: equal losses share one compilation.
 Loss = Callable[[Params, Batch], Array]
@@ -55,6 +56,30 @@ class Updater:
         split = jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), batch)
         return jax.device_put(split, self.runtime.sharding(None, ROW_AXES))
 
+    def feed(self, examples: Examples, rows: Sequence[Row], size: int) -> Batch:
+        """As `place`, for `rows` filled up to `size`. A host lays out only its own rows."""
+        count, width = self.micro_batches(size)
+        filled = [*rows, *[()] * (count * width - len(rows))]  # Empty rows have no weight.
+        sharding = self.runtime.sharding(None, ROW_AXES)
+        parts = sharding.addressable_devices_indices_map((count, width)).values()
+        own = sorted({at for part in parts if part for at in range(width)[part[1]]})
+        local = examples.stack([filled[part * width + at] for part in range(count) for at in own])
+        return jax.tree.map(
+            lambda x: jax.make_array_from_process_local_data(
+                sharding, x.reshape(count, len(own), *x.shape[1:]), (count, width, *x.shape[1:])
+            ),
+            local,
+        )
+
+    def state_shapes(self, params: Params) -> State:
+        """The shapes and shardings of what `init` gives."""
+
+        def placed(path: Any, value: Any) -> jax.ShapeDtypeStruct:
+            sharding = self.runtime.weight_sharding(jax.tree_util.keystr(path), value.shape)
+            return jax.ShapeDtypeStruct(value.shape, value.dtype, sharding=sharding)
+
+        return jax.tree.map_with_path(placed, jax.eval_shape(self.init, params))
+
     @functools.partial(jax.jit, static_argnums=0)
     def init(self, params: Params) -> State:
         """Copies `params`, so that donation leaves the caller's weights alone."""
@@ -82,6 +107,9 @@ class Updater:
         direction, optimizer = self._transform().update(gradient, state.optimizer, state.params)
         params = jax.tree.map(lambda p, d: p + learning_rate * d, state.params, direction)
         metrics = {"loss": loss, "gradient_norm": optax.tree.norm(gradient)}
+        # Weights that are not finite could no longer show which rows were at fault.
+        finite = jnp.isfinite(loss) & jnp.isfinite(metrics["gradient_norm"])
+        params = optax.tree.where(finite, params, state.params)
         return self._sharded(State(params, optimizer)), metrics
 
     @functools.partial(jax.jit, static_argnums=0)

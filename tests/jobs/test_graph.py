@@ -1,9 +1,13 @@
+import concurrent.futures
 import json
+import os
+import tempfile
+from pathlib import Path
 
 import pytest
 
 from prm_jax.data.readers import ReadOptions
-from prm_jax.errors import UserError
+from prm_jax.errors import FatalError, UserError
 from prm_jax.jobs import graph
 from prm_jax.jobs.data import Source
 from prm_jax.jobs.plugin import Plugin
@@ -37,6 +41,46 @@ def test_a_job_that_failed_is_not_finished(tmp_path):
     with pytest.raises(RuntimeError):
         Workdir(tmp_path).run([job])
     assert not Workdir(tmp_path).is_finished(job)
+
+
+def test_jobs_go_on_without_a_failed_one_and_are_redone_once_it_is_mended(tmp_path):
+    @graph.stage(version=1)
+    def fragile(folder):
+        (folder / "total").write_text((tmp_path / "input").read_text())
+        return {}
+
+    weak, sound = fragile.job("weak"), add.job("sound", amount=1)
+    needs = add.job("needs", amount=0, to=(weak, sound))
+    spares = graph.Stage(add.function, 1, ("to",)).job("spares", amount=0, to=(weak, sound))
+    after = add.job("after", amount=100, to=(spares,))
+    jobs = graph.in_order([needs, after])
+    (workdir := Workdir(tmp_path)).run(jobs, keep_going=True)
+    assert list(workdir.losses.causes) == [weak.folder_name]
+    assert not workdir.has(needs) and workdir.metrics(after) == {"total": 101}
+    (tmp_path / "input").write_text("10")
+    (workdir := Workdir(tmp_path)).run(jobs, keep_going=True)
+    assert [workdir.metrics(job)["total"] for job in (needs, after)] == [11, 111]
+
+
+def test_two_launches_run_each_job_once_and_clear_what_a_third_left(tmp_path):
+    jobs = [add.job("a", amount=amount) for amount in range(20)]
+    (left := Workdir(tmp_path).folder(jobs[0]) / ".partial-elsewhere-1-model").mkdir(parents=True)
+    with concurrent.futures.ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda _: Workdir(tmp_path).run(jobs), range(2)))
+    assert (tmp_path / "jobs" / "calls").read_text().split() == list(map(str, range(20)))
+    assert not left.exists()
+
+
+def test_a_read_only_folder_ends_the_run_with_advice():
+    user = os.geteuid()
+    with tempfile.TemporaryDirectory() as folder:  # Unlike tmp_path, it is open to any user.
+        Path(folder).chmod(0o555)
+        os.seteuid(user or 65534)  # Root may write anywhere.
+        try:
+            with pytest.raises(FatalError, match="Permission denied.*Make the folder writable"):
+                Workdir(folder).run([add.job("a", amount=1)], keep_going=True)
+        finally:
+            os.seteuid(user)
 
 
 def test_a_folder_name_changes_with_all_that_changes_results_and_nothing_else(tmp_path):

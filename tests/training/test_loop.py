@@ -1,5 +1,7 @@
 import dataclasses
 import json
+import resource
+import shutil
 import weakref
 from typing import NamedTuple
 
@@ -7,12 +9,13 @@ import jax
 import numpy as np
 import pytest
 
-from prm_jax.errors import UserError
+from prm_jax.errors import FatalError, UserError
 from prm_jax.model.runtime import Runtime, RuntimeSettings
 from prm_jax.records import Solution
 from prm_jax.supervision import load_supervision
 from prm_jax.training import loop
 from prm_jax.training.batches import Examples
+from prm_jax.training.checkpoints import Checkpoints
 from prm_jax.training.reward import RewardLoss, reward_examples
 from prm_jax.training.settings import TrainSettings
 from prm_jax.training.update import Updater
@@ -75,15 +78,15 @@ def test_meshes_accumulation_and_remat_change_nothing(reference, tmp_path, runti
 def test_stopping_after_any_update_gives_the_weights_of_an_unbroken_run(tmp_path, monkeypatch):
     settings = {"steps": 9, "evaluations": 3, "checkpoint_minutes": 0}
     unbroken = train(tmp_path / "unbroken", **settings)
-    batch_at, asked = Examples.batch_at, []
+    rows_at, asked = Examples.rows_at, []
 
     def stop_before_each_new_batch(self, step, size, seed):
         asked.append(step)
         if step and asked.count(step) == 1:
             raise KeyboardInterrupt
-        return batch_at(self, step, size, seed)
+        return rows_at(self, step, size, seed)
 
-    monkeypatch.setattr(Examples, "batch_at", stop_before_each_new_batch)
+    monkeypatch.setattr(Examples, "rows_at", stop_before_each_new_batch)
     for _ in range(8):
         with pytest.raises(KeyboardInterrupt):
             train(tmp_path / "broken", **settings)
@@ -97,15 +100,15 @@ def test_stopping_after_any_update_gives_the_weights_of_an_unbroken_run(tmp_path
 def test_updates_after_the_newest_checkpoint_are_redone_and_logged_once(
     reference, tmp_path, monkeypatch
 ):
-    batch_at = Examples.batch_at
+    rows_at = Examples.rows_at
 
     def stop_at_the_last(self, step, size, seed):
         if step == 2:
             raise KeyboardInterrupt
-        return batch_at(self, step, size, seed)
+        return rows_at(self, step, size, seed)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Examples, "batch_at", stop_at_the_last)
+        patch.setattr(Examples, "rows_at", stop_at_the_last)
         train(tmp_path)
     assert len(metrics(tmp_path)) == 1
     train(tmp_path)
@@ -139,13 +142,13 @@ def test_consumed_weights_are_freed_and_others_are_left_alone(reference, tmp_pat
     loop.train(*arguments, tmp_path / "lent")
     jax.tree.map(np.testing.assert_array_equal, model.params, tiny_model(PROCESS.readout).params)
     weights, alive = list(map(weakref.ref, model.params.values())), []
-    batch_at = Examples.batch_at
+    rows_at = Examples.rows_at
 
     def counting(*arguments):
         alive.append(sum(weight() is not None for weight in weights))
-        return batch_at(*arguments)
+        return rows_at(*arguments)
 
-    monkeypatch.setattr(Examples, "batch_at", counting)
+    monkeypatch.setattr(Examples, "rows_at", counting)
     trained = loop.train(*arguments, tmp_path / "given", consume=True)
     assert set(alive) == {0}
     jax.tree.map(np.testing.assert_array_equal, trained.params, reference[0].params)
@@ -154,6 +157,49 @@ def test_consumed_weights_are_freed_and_others_are_left_alone(reference, tmp_pat
 def test_divergence_stops_with_the_step(tmp_path):
     with pytest.raises(UserError, match="diverged at update"):
         train(tmp_path, learning_rate=1e38)
+
+
+@pytest.mark.parametrize("held_out", [False, True])
+def test_a_loss_that_is_not_finite_names_the_solution_at_fault(tmp_path, held_out):
+    named = [dataclasses.replace(one, origin=f"f.jsonl:{i}") for i, one in enumerate(SOLUTIONS)]
+    spoilt = [*named[:7], dataclasses.replace(named[7], label_weights=(np.inf, 1, 1)), *named[8:]]
+    model = tiny_model(PROCESS.readout)
+    good, bad = (reward_examples(x, model.renderer, PROCESS, SETTINGS) for x in (named, spoilt))
+    step = next(s for s in range(3) if np.isinf(bad.batch_at(s, 4, 0).weight).any()) + 1
+    when = "after update 3" if held_out else f"diverged at update {step},"
+    sets = (good, bad) if held_out else (bad, None)
+    with pytest.raises(UserError, match=rf"{when}.* not finite on f\.jsonl:7\. "):
+        loop.train(model, RewardLoss(model.decoder, PROCESS), *sets, SETTINGS, 0, tmp_path)
+
+
+@pytest.mark.parametrize("damage", ["cut short", "other values"])
+def test_a_damaged_checkpoint_is_set_aside(reference, tmp_path, monkeypatch, caplog, damage):
+    with monkeypatch.context() as patch:
+        patch.setattr(Checkpoints, "finish", lambda *_: None)  # As if killed before it.
+        train(tmp_path, checkpoint_minutes=0)
+    newest = tmp_path / "checkpoints" / "3"
+    if damage == "cut short":
+        max(newest.rglob("d/*"), key=lambda file: file.stat().st_size).write_bytes(b"0")
+    else:
+        shutil.copytree(newest.with_name("2"), newest.with_name("copy"))
+        shutil.copy(newest / "_CHECKPOINT_METADATA", newest.with_name("copy"))
+        shutil.rmtree(newest)
+        newest.with_name("copy").rename(newest)
+    jax.tree.map(np.testing.assert_array_equal, train(tmp_path).params, reference[0].params)
+    assert f"{newest} is damaged" in caplog.text and newest.with_name("damaged-3").is_dir()
+    assert metrics(tmp_path) == reference[1]
+
+
+def test_a_full_disk_is_explained_and_training_goes_on_later(reference, tmp_path):
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, before[1]))
+    try:
+        with pytest.raises(FatalError, match="Cannot write .*checkpoints: .* Make room"):
+            train(tmp_path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    jax.tree.map(np.testing.assert_array_equal, train(tmp_path).params, reference[0].params)
+    assert {path.name for path in (tmp_path / "checkpoints").iterdir()} == {"3", "format.json"}
 
 
 class Given(NamedTuple):

@@ -1,0 +1,179 @@
+"""Sends the jobs that run a model to Slurm, in waves: each is an array of those that are ready."""
+
+import dataclasses
+import logging
+import os
+import signal
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from absl import flags
+
+from prm_jax import hosts, stopping
+from prm_jax.errors import UserError
+from prm_jax.jobs.graph import Job
+from prm_jax.jobs.workdir import Workdir
+
+_EXECUTORS = ("slurm", "local")
+_LARGEST_ARRAY = 1000  # Slurm's own default.
+_REQUEUES_AT_THE_TIME_LIMIT = 30
+_NOT_ITS_FAULT = ("PREEMPTED", "NODE_FAIL")  # Sent again, where the cluster does not requeue.
+_log = logging.getLogger(__name__)
+
+
+def define_flags(flag_values: flags.FlagValues) -> None:
+    into: dict[str, Any] = {"flag_values": flag_values}
+    flags.DEFINE_enum("executor", None, _EXECUTORS, "Sends jobs out through submitit.", **into)
+    purpose = "KEY=VALUE for sbatch, such as gpus_per_node=8, partition=gpu or time=600 (minutes)."
+    flags.DEFINE_multi_string("slurm", [], purpose, **into)
+    flags.DEFINE_string("job", None, "Runs this one job, as a cluster's task does.", **into)
+    flags.DEFINE_list("without", [], "The jobs that failed before --job.", **into)
+
+
+@dataclasses.dataclass(frozen=True)
+class Cluster:
+    executor: str
+    options: dict[str, Any]
+
+    @classmethod
+    def from_flags(cls, flag_values: flags.FlagValues) -> "Cluster | None":
+        if not flag_values.executor and not flag_values.slurm:
+            return None
+        options: dict[str, Any] = {"time": 240}
+        for item in flag_values.slurm:
+            key, equals, value = item.partition("=")
+            key = key.replace("-", "_")
+            counts = key in (
+                "time",
+                "nodes",
+                "ntasks_per_node",
+                "gpus_per_node",
+                "array_parallelism",
+            )
+            if not equals or (counts and not (value.isdigit() and int(value))):
+                raise flags.Error(
+                    f"--slurm={item} needs {'a count above 0' if counts else '=VALUE'}."
+                )
+            options[key] = int(value) if value.isdigit() else value
+        return cls(flag_values.executor or "slurm", options)
+
+    @property
+    def devices(self) -> tuple[str, int] | None:
+        """The platform and the number of devices that a job gets. None: this machine's."""
+        if self.executor == "local":
+            return None
+        nodes, cards = self.options.get("nodes", 1), self.options.get("gpus_per_node")
+        tasks = self.options.get("ntasks_per_node", 1)
+        return ("gpu", nodes * cards) if cards else ("cpu", nodes * tasks)
+
+    def run(self, workdir: Workdir, jobs: Sequence[Job], arguments: Sequence[str]) -> None:
+        """As `workdir.run(jobs, keep_going=True)`. `arguments` make a task plan the same jobs."""
+        executor = self._executor(workdir)
+        most = _LARGEST_ARRAY
+        if self.executor == "local":  # It has no queue, and would start them all.
+            most = self.options.get("array_parallelism", os.cpu_count() or 1)
+        while True:
+            ready = []
+            for job in jobs:
+                if workdir.has(job) and not workdir.is_finished(job):
+                    if not all(map(workdir.is_finished, filter(workdir.has, job.inputs()))):
+                        continue
+                    if job.runs_model:
+                        ready.append(job)
+                    else:
+                        workdir.run(jobs, keep_going=True, only=[job])
+            if not ready:
+                return
+            _wave(executor, workdir, ready[:most], arguments)
+
+    def _executor(self, workdir: Workdir) -> Any:
+        try:
+            import submitit
+        except ImportError as error:
+            raise UserError("A cluster needs submitit: pip install 'prm-jax[slurm]'.") from error
+        folder, options = workdir.path.resolve() / "cluster", dict(self.options)
+        if self.executor == "local":
+            local = submitit.LocalExecutor(folder, _REQUEUES_AT_THE_TIME_LIMIT)
+            local.update_parameters(timeout_min=options["time"], stderr_to_stdout=True)
+            return local
+        try:
+            slurm = submitit.SlurmExecutor(folder, _REQUEUES_AT_THE_TIME_LIMIT)
+        except RuntimeError as error:
+            raise UserError("There is no Slurm here: `srun` is not on the path.") from error
+        own = {"job_name": "prm-jax", "ntasks_per_node": 1, "stderr_to_stdout": True}
+        for key in ("time", "nodes", "ntasks_per_node", "array_parallelism", "signal_delay_s"):
+            own |= {key: options.pop(key)} if key in options else {}
+        if "setup" in options:
+            own["setup"] = [options.pop("setup")]
+        # The rest go to sbatch as they are, and it refuses what it does not know.
+        rest = {key: True if value == "true" else value for key, value in options.items()}
+        slurm.update_parameters(**own, additional_parameters=rest)
+        return slurm
+
+
+class Task:
+    """What submitit pickles, with a command line as its only argument."""
+
+    def __call__(self, arguments: list[str]) -> None:
+        import submitit
+
+        from prm_jax.cli.main import main
+
+        # submitit's handler requeues and leaves at once, so it is called only after the save.
+        warning = signal.Signals[f"SIG{submitit.JobEnvironment.USR_SIG}"]
+        handler: Any = signal.getsignal(warning)
+
+        def requeue(status: int) -> None:
+            if status == 128 + warning:
+                handler(warning, None)
+
+        hosts.before_leaving.append(requeue)
+        with stopping.on_signals(warning):
+            status = main(arguments)
+        requeue(status)
+        if status > 128:  # Without a result, which would pass for the end of a requeued job.
+            raise SystemExit(status)
+
+    def checkpoint(self, arguments: list[str]) -> Any:
+        """The call to requeue. It is the same one, since a job resumes from its folder."""
+        import submitit
+
+        return submitit.helpers.DelayedSubmission(self, arguments)
+
+
+def _wave(executor: Any, workdir: Workdir, jobs: Sequence[Job], arguments: Sequence[str]) -> None:
+    import submitit
+
+    without = f"--without={','.join(workdir.losses.causes)}"
+    for job in jobs:
+        workdir.forget_failure(job)
+    commands = [[*arguments, without, f"--job={job.folder_name}"] for job in jobs]
+    try:
+        with submitit.helpers.clean_env():
+            waiting = dict(zip(jobs, executor.map_array(Task(), commands), strict=True))
+    except submitit.core.utils.FailedJobError as error:
+        raise UserError(f"Slurm refused the jobs: {error}") from error
+    try:
+        for job, task in waiting.items():
+            _log.info(f"{job.folder_name} is task {task.job_id}, and logs to {task.paths.stdout}")
+        while waiting:
+            time.sleep(0.5)
+            for job, task in list(waiting.items()):
+                if task.done() or task.state in _NOT_ITS_FAULT:
+                    _note_end(workdir, job, waiting.pop(job))
+    finally:
+        for task in waiting.values():
+            task.cancel(check=False)
+
+
+def _note_end(workdir: Workdir, job: Job, task: Any) -> None:
+    """From the job's folder. A task's own result is a pickle, and is never opened."""
+    if task.state in _NOT_ITS_FAULT:
+        return
+    if workdir.folder(job).exists():
+        os.utime(workdir.folder(job))  # Or NFS may go on saying that a file is not there.
+    if not workdir.is_finished(job):
+        ended = f"Task {task.job_id} ended without finishing it. See {task.paths.stdout}."
+        workdir.losses.add(job, cause := workdir.failure(job) or ended)
+        _log.error(f"{job.name} failed: {cause}")

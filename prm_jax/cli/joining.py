@@ -1,0 +1,122 @@
+"""Joins the hosts of one run through `jax.distributed`."""
+
+import contextlib
+import ipaddress
+import logging
+import os
+import signal
+import time
+import traceback
+import uuid
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+from absl import flags
+
+from prm_jax import files, hosts
+from prm_jax.errors import FatalError, UserError
+from prm_jax.jobs.graph import Job
+
+_NETWORK_FOLDER_SECONDS = 60  # NFS may show a new file this late.
+
+
+def define_flags(flag_values: flags.FlagValues) -> None:
+    into: dict[str, Any] = {"flag_values": flag_values}
+    purpose = "How many processes share this run. Found by itself in a Slurm step or a TPU pod."
+    flags.DEFINE_integer("hosts", None, purpose, lower_bound=1, **into)
+    flags.DEFINE_integer("host", None, "This one's number, from 0.", lower_bound=0, **into)
+    flags.DEFINE_string("coordinator", None, "ADDRESS:PORT, at which host 0 listens.", **into)
+
+
+def arguments(
+    count: int | None, host: int | None, coordinator: str | None
+) -> dict[str, Any] | None:
+    """For `jax.distributed.initialize`; None for one host. It reads flags and variables alone."""
+    if coordinator is not None or host is not None:
+        address, _, port = (coordinator or "").rpartition(":")
+        if not (address and port.isdigit()) or count is None or host is None or host >= count:
+            raise flags.Error("Pass --coordinator=ADDRESS:PORT, --hosts=N and a --host below N.")
+        given = {"coordinator_address": coordinator, "num_processes": count, "process_id": host}
+        # A name can mean loopback on its own machine, so for one JAX listens on every interface.
+        if _is_literal(address) and "JAX_COORDINATOR_BIND_ADDRESS" not in os.environ:
+            given["coordinator_bind_address"] = coordinator
+        return given | {"cluster_detection_method": "deactivate"} if count > 1 else None
+    variable = os.environ.get
+    if count == 1:
+        return None
+    # An allocation has SLURM_NTASKS too, but only `srun` starts that many processes.
+    if int(tasks := variable("SLURM_STEP_NUM_TASKS", "1")) > 1:
+        found: dict[str, Any] = {"cluster_detection_method": "slurm"}
+        cards = variable("CUDA_VISIBLE_DEVICES")
+        if cards and tasks == variable("SLURM_STEP_NUM_NODES"):  # JAX would take one a task.
+            found["local_device_ids"] = list(range(len(cards.split(","))))
+        return found
+    workers = variable("TPU_PROCESS_ADDRESSES") or variable("TPU_WORKER_HOSTNAMES", "")
+    if count or "," in workers or int(variable("MEGASCALE_NUM_SLICES") or 1) > 1:
+        return {}
+    return None
+
+
+@contextlib.contextmanager
+def joined(flag_values: flags.FlagValues) -> Iterator[None]:
+    """Inside, all hosts are one JAX program, and whatever ends one ends the others."""
+    found = arguments(flag_values.hosts, flag_values.host, flag_values.coordinator)
+    if found is not None:
+        _initialize(found)
+    if (count := jax.process_count()) != hosts.count() or flag_values.hosts not in (None, count):
+        raise UserError(f"These devices belong to {count} hosts. Pass --hosts={count} on each.")
+    if count == 1:
+        yield
+        return
+    if not hosts.is_first():
+        logging.getLogger("prm_jax").setLevel(logging.ERROR)
+    try:
+        with hosts.leaving_together():
+            yield
+    except KeyboardInterrupt as stop:
+        hosts.abort(128 + getattr(stop, "number", signal.SIGINT), "interrupted")
+    except (UserError, OSError, flags.Error) as error:
+        hosts.abort(1, f"error: {error}")
+    except Exception as error:
+        traceback.print_exc()
+        hosts.abort(1, f"error: {error!r}")
+    jax.distributed.shutdown()
+
+
+def check_agreement(workdir: Path, jobs: Sequence[Job]) -> None:
+    """Refuses hosts that plan different jobs, or do not share the work folder."""
+    if hosts.count() == 1:
+        return
+    plans = hosts.exchange("the plan", [job.folder_name for job in jobs])
+    if any(plan != plans[0] for plan in plans):
+        raise FatalError("The hosts plan different jobs. Give each the same flags and files.")
+    mark = workdir / hosts.on_first("a name", lambda: f".hosts-{uuid.uuid4().hex}")
+    hosts.on_first("a mark", lambda: files.write_text(mark, ""))
+    deadline = time.monotonic() + _NETWORK_FOLDER_SECONDS
+    while not mark.exists() and time.monotonic() < deadline:
+        time.sleep(1)
+    shared = all(hosts.exchange("the mark", mark.exists()))
+    hosts.on_first("no mark", mark.unlink)
+    if not shared:
+        raise FatalError(
+            f"The work folder {workdir} must be on a file system that all hosts share."
+        )
+
+
+def _initialize(found: dict[str, Any]) -> None:
+    ours = signal.getsignal(signal.SIGTERM)
+    try:
+        jax.distributed.initialize(**found)
+    except (ValueError, RuntimeError) as error:
+        raise UserError(
+            f"The hosts could not be joined: {error} Pass --coordinator, --hosts and --host."
+        ) from error
+    signal.signal(signal.SIGTERM, ours)  # JAX takes it for a preemption service of its own.
+
+
+def _is_literal(address: str) -> bool:
+    with contextlib.suppress(ValueError):
+        return bool(ipaddress.ip_address(address.strip("[]")))
+    return address == "localhost"

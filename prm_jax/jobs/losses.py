@@ -1,0 +1,60 @@
+"""What is left of a graph of jobs after some have failed."""
+
+from typing import Any
+
+from prm_jax.errors import UserError
+from prm_jax.jobs.graph import Job
+
+
+class LostError(UserError):
+    """The results of a job were asked for, and it failed or could not run."""
+
+
+class Losses:
+    """Attributes:
+    causes: Why each job failed, by its folder's name as planned.
+    """
+
+    def __init__(self) -> None:
+        self.causes: dict[str, str] = {}
+        self._actual: dict[str, Job | None] = {}
+
+    def add(self, job: Job, cause: str) -> None:
+        self.causes[job.folder_name] = cause
+        self._actual.clear()
+
+    def actual(self, job: Job) -> Job | None:
+        """The job as it can still run, or None.
+
+        One that goes without an input has another folder, as have all that follow from it. So
+        once the failure is mended, no result of the smaller graph passes for the whole one's.
+        """
+        if not self.causes:
+            return job
+        if job.folder_name not in self._actual:
+            failed = job.folder_name in self.causes
+            self._actual[job.folder_name] = None if failed else self._reduced(job)
+        return self._actual[job.folder_name]
+
+    def kept(self, job: Job) -> list[int]:
+        """The places that are left in the arguments that its stage can spare."""
+        columns = [job.arguments[name] for name in job.stage.spares if job.arguments.get(name)]
+        return [
+            at for at, row in enumerate(zip(*columns, strict=True)) if all(map(self.actual, row))
+        ]
+
+    def _reduced(self, job: Job) -> Job | None:
+        if all(self.actual(one) is one for one in job.inputs()):
+            return job
+        arguments, kept = dict(job.arguments), self.kept(job)
+        for name in filter(arguments.get, job.stage.spares):
+            arguments[name] = tuple(arguments[name][at] for at in kept)
+        left = Job(job.name, job.stage, arguments)
+        if (job.stage.spares and not kept) or not all(map(self.actual, left.inputs())):
+            return None
+        return Job(job.name, job.stage, {k: self._replaced(v) for k, v in arguments.items()})
+
+    def _replaced(self, value: Any) -> Any:
+        if isinstance(value, tuple) and any(isinstance(item, Job) for item in value):
+            return tuple(map(self._replaced, value))
+        return self.actual(value) if isinstance(value, Job) else value

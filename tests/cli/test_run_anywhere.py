@@ -1,0 +1,193 @@
+"""One small run: killed, stopped, on two hosts and through submitit."""
+
+import csv
+import json
+import os
+import random
+import signal
+import socket
+
+import jax
+import numpy as np
+import pytest
+import safetensors.numpy
+
+from prm_jax.cli import joining
+from prm_jax.model.folder import save_model
+from tests.launches import Launch
+from tests.tiny import tiny_model
+
+# Process supervision, which once does what the file `trap` in the current test asks for.
+TRAPPED = """
+import json, os, signal
+from pathlib import Path
+import jax
+from prm_jax.supervision import process
+from prm_jax.training.batches import Examples
+
+def build():
+    trap, rows_at = Path(__file__).with_name("trap"), Examples.rows_at
+
+    def trapped(self, step, size, seed):
+        if step == 2 and jax.process_index() == jax.process_count() - 1 and trap.exists():
+            number = json.loads(trap.read_text())
+            trap.unlink()
+            if not number:
+                with open("/dev/full", "w") as full:
+                    full.write("x")
+            signal.raise_signal(number)
+        return rows_at(self, step, size, seed)
+
+    if trap.exists():
+        Examples.rows_at = trapped
+    return process.build()
+"""
+
+
+class Run:
+    def __init__(self, root):
+        self.root = root
+        save_model(tiny_model(), root / "backbone")
+        rows = [
+            {"problem": f"P{i}", "steps": ["ok", last], "labels": [1, int(last == "ok")]}
+            for i in range(12)
+            for last in ("ok", "bad")
+        ]
+        (root / "data.jsonl").write_text("\n".join(map(json.dumps, rows)))
+        (root / "trapped.py").write_text(TRAPPED)
+        values = {
+            "model.pretrained": root / "backbone",
+            "model.keep_layers": 1,
+            "supervision.name": root / "trapped.py",
+            "data.train": root / "data.jsonl",
+            "data.validation_fraction": 0.25,
+            "train.steps": 6,
+            "train.batch_size": 2,
+            "train.max_length": 32,
+            "train.learning_rate": 1e-2,
+            "train.evaluations": 1,
+        }
+        self.flags = ["--config=train", *(f"--config.{k}={v}" for k, v in values.items())]
+
+    def start(self, workdir, *more, log="log", **options):
+        arguments = [*self.flags, f"--workdir={workdir}", *more]
+        return Launch(arguments, workdir.with_suffix(f".{log}"), self.root / "cache", **options)
+
+    def on_two_hosts(self, workdir):
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            flags = ["--hosts=2", f"--coordinator=127.0.0.1:{free.getsockname()[1]}"]
+        flags += ["--config.runtime.data=1", "--config.runtime.fsdp=2"]
+        launches = [self.start(workdir, *flags, f"--host={i}", log=f"log{i}") for i in range(2)]
+        return zip(*(launch.end() for launch in launches), strict=True)
+
+    def trap(self, number):
+        (self.root / "trap").write_text(str(int(number)))
+
+    def check_equal(self, workdir):
+        for name in ("results.csv", "model/model.safetensors"):
+            assert (workdir / name).read_bytes() == (self.root / "plain" / name).read_bytes()
+
+    def check_close(self, workdir):
+        def read(folder):
+            with (folder / "results.csv").open() as file:
+                values = [float(row["value"]) for row in csv.DictReader(file)]
+            return np.array(values), safetensors.numpy.load_file(folder / "model/model.safetensors")
+
+        def close(a, b):
+            np.testing.assert_allclose(a, b, atol=1e-4)
+
+        jax.tree.map(close, read(workdir), read(self.root / "plain"))
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    made = Run(tmp_path_factory.mktemp("anywhere"))
+    status, said = made.start(made.root / "plain").end()
+    assert status == 0, said
+    return made
+
+
+def test_a_run_that_is_killed_ends_as_an_unbroken_one(run, tmp_path):
+    draw = random.Random(0)
+    for _ in range(3):
+        status, said = run.start(tmp_path / "run", killed_at=draw.randrange(6, 14)).end()
+        assert status == -signal.SIGKILL, said
+    assert run.start(tmp_path / "run").end()[0] == 0
+    run.check_equal(tmp_path / "run")
+    assert not list(tmp_path.rglob(".partial-*"))
+
+
+def test_two_hosts_match_one(run, tmp_path):
+    statuses, said = run.on_two_hosts(tmp_path / "run")
+    assert statuses == (0, 0), said
+    run.check_close(tmp_path / "run")
+    assert ["Report: " in one for one in said] == [True, False]
+
+
+def test_a_signal_to_one_host_saves_shards_that_another_mesh_resumes(run, tmp_path):
+    run.trap(signal.SIGTERM)
+    statuses, said = run.on_two_hosts(tmp_path / "run")
+    assert statuses == (143, 143), said
+    (saved,) = tmp_path.glob("run/jobs/train-*/checkpoints/3")
+    assert len(list(saved.glob("ocdbt.process_*"))) == 2
+    status, said = run.start(tmp_path / "run").end()
+    assert status == 0 and "damaged" not in said, said
+    run.check_close(tmp_path / "run")
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+def test_an_error_on_one_host_ends_the_other(run, tmp_path):
+    run.trap(0)
+    statuses, said = run.on_two_hosts(tmp_path / "run")
+    assert statuses == (1, 1), said
+    assert all("No space left" in one for one in said)
+
+
+def test_submitit_requeues_a_job_and_gives_the_results_of_a_plain_run(run, tmp_path):
+    run.trap(signal.SIGUSR2)
+    status, said = run.start(tmp_path / "run", "--executor=local").end()
+    assert status == 0, said
+    run.check_equal(tmp_path / "run")
+    logs = [path.read_text() for path in tmp_path.glob("run/cluster/*.out")]
+    assert len(logs) == 2
+    assert sum("Saved after update 3" in log and "Requeued" in log for log in logs) == 1
+
+
+def test_slurm_gets_an_array_that_is_planned_for_its_devices(tmp_path, cli, monkeypatch):
+    for name, script in {"srun": "", "sbatch": f'cp "$1" {tmp_path}/sent; exit 1'}.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    flags = ["--config=outcome_vs_process:smoke", f"--workdir={tmp_path / 'run'}"]
+    flags += ["--config.seeds=(0,1)", "--config.runtime.fsdp=16", "--slurm=partition=long"]
+    status, _, err = cli(*flags, "--slurm=gpus_per_node=8", "--slurm=nodes=2")
+    assert status == 1 and "Slurm refused" in err
+    lines = (tmp_path / "sent").read_text().splitlines()
+    wanted = ["array=0-1%2", "gpus-per-node=8", "nodes=2", "partition=long", "time=240"]
+    assert {f"#SBATCH --{option}" for option in wanted} <= set(lines)
+    assert "does not fit 8 devices" in cli(*flags, "--slurm=gpus_per_node=8")[2]
+
+
+STEP = {"SLURM_STEP_NUM_TASKS": "2", "CUDA_VISIBLE_DEVICES": "4,5"}
+SLURM = {"cluster_detection_method": "slurm"}
+
+
+@pytest.mark.parametrize(
+    ("variables", "count", "expected"),
+    [
+        ({}, None, None),
+        ({"SLURM_JOB_ID": "1", "SLURM_NTASKS": "8"}, None, None),
+        ({"TPU_WORKER_HOSTNAMES": "localhost"}, None, None),
+        ({"TPU_WORKER_HOSTNAMES": "a,b"}, None, {}),
+        ({}, 4, {}),
+        (STEP, 1, None),
+        (STEP | {"SLURM_STEP_NUM_NODES": "1"}, None, SLURM),
+        (STEP | {"SLURM_STEP_NUM_NODES": "2"}, None, SLURM | {"local_device_ids": [0, 1]}),
+    ],
+)
+def test_hosts_are_looked_for_only_where_there_are_several(monkeypatch, variables, count, expected):
+    for name in [name for name in os.environ if name.startswith(("SLURM_", "TPU_", "MEGASCALE_"))]:
+        monkeypatch.delenv(name)
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    assert joining.arguments(count, None, None) == expected

@@ -1,0 +1,58 @@
+"""Commands in processes of their own, which are forked so that none pays for the imports."""
+
+import itertools
+import multiprocessing
+import os
+import signal
+import sys
+
+_CONTEXT = multiprocessing.get_context("forkserver")
+_CONTEXT.set_forkserver_preload(["tests.tiny", "prm_jax.cli.run", "prm_jax.report.summaries"])
+
+
+class Launch:
+    """`killed_at` counts the moments at which a file is renamed or a batch is laid out."""
+
+    def __init__(self, arguments, log, cache, killed_at=None):
+        self._log = log
+        self._process = _CONTEXT.Process(target=_run, args=(arguments, log, cache, killed_at))
+        self._process.start()
+
+    def end(self):
+        """The exit status and the output."""
+        self._process.join(600)
+        self._process.kill()
+        return self._process.exitcode, self._log.read_text()
+
+
+def _run(arguments, log, cache, killed_at):
+    import jax
+
+    from prm_jax.cli.main import main
+    from prm_jax.training.batches import Examples
+
+    with open(log, "w") as file:
+        os.dup2(file.fileno(), 1)
+        os.dup2(file.fileno(), 2)
+    settings = {
+        "jax_num_cpu_devices": 1,
+        "jax_enable_compilation_cache": True,
+        "jax_compilation_cache_dir": str(cache),
+        "jax_persistent_cache_min_compile_time_secs": 0,
+    }
+    for name, value in settings.items():
+        jax.config.update(name, value)
+        os.environ[name.upper()] = str(value)  # For the tasks that it starts.
+    moments = itertools.count()
+
+    def counted(function):
+        def call(*arguments, **options):
+            if next(moments) == killed_at:
+                signal.raise_signal(signal.SIGKILL)
+            return function(*arguments, **options)
+
+        return call
+
+    os.rename, os.replace = counted(os.rename), counted(os.replace)
+    Examples.rows_at = counted(Examples.rows_at)
+    sys.exit(main(arguments))
