@@ -9,8 +9,9 @@ from prm_jax.data.readers.context import Context
 def sections(reply: str, tag: str) -> list[str]:
     """The text of each `<tag>…</tag>`. No text at all if any is blank, nested or left open."""
     reply = reply.rpartition("</think>")[2]  # A reasoning model's drafts come before this.
-    texts = [text.strip() for text in re.findall(f"<{tag}>(.*?)</{tag}>", reply, re.S)]
-    is_balanced = reply.count(f"<{tag}>") == reply.count(f"</{tag}>") == len(texts)
+    before, *opened = reply.split(f"<{tag}>")
+    texts = [text.partition(f"</{tag}>")[0].strip() for text in opened]
+    is_balanced = f"</{tag}>" not in before and all(t.count(f"</{tag}>") == 1 for t in opened)
     return texts if is_balanced and all(texts) and "<think>" not in reply else []
 
 

@@ -1,5 +1,6 @@
 """Rows out of files, whatever they hold: JSON Lines, JSON, Parquet, CSV, TSV and TFDS."""
 
+import codecs
 import contextlib
 import glob
 import gzip
@@ -12,12 +13,15 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import IO, Any
 
+from prm_jax.data import limits
 from prm_jax.data.containers.json_text import json_rows
-from prm_jax.data.containers.tables import parquet_rows, table_rows
+from prm_jax.data.containers.parquet import parquet_rows
+from prm_jax.data.containers.tables import table_rows
 from prm_jax.data.tfds import source as tfds_source
 from prm_jax.errors import UserError
 
 TFDS_PREFIX = "tfds:"
+_BLOCK = 1 << 16  # bytes
 _GZIP_MAGIC = b"\x1f\x8b"
 _PARQUET_MAGIC = b"PAR1"
 _ZIP_MAGIC = b"PK\x03\x04"
@@ -67,7 +71,7 @@ def rows_of(part: str, header_names: Collection[str] = ()) -> Iterator[tuple[int
             if start == _PARQUET_MAGIC:
                 yield from parquet_rows(part, stream)
             else:
-                yield from _text_rows(part, _lines(part, stream, start), header_names)
+                yield from _text_rows(part, _blocks(part, stream, start), header_names)
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise UserError(f"{part}: damaged gzip data: {error}") from error
 
@@ -85,29 +89,35 @@ def _open(path: str) -> Iterator[Any]:
         yield gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP_MAGIC) else file
 
 
-def _lines(path: str, stream: IO[bytes], start: bytes) -> Iterator[str]:
-    lines_read = 0
+def _blocks(path: str, stream: IO[bytes], start: bytes) -> Iterator[str]:
+    """The text in pieces of bounded size, as its lines need not be."""
+    decoder = codecs.getincrementaldecoder(json.detect_encoding(start))()
+    newlines = io.IncrementalNewlineDecoder(decoder, translate=True)
+    line = 1
     try:
-        for line in io.TextIOWrapper(stream, json.detect_encoding(start)):
-            lines_read += 1
-            yield line
+        while data := stream.read(_BLOCK):
+            text = newlines.decode(data)
+            line += text.count("\n")
+            yield text
+        yield newlines.decode(b"", final=True)
     except UnicodeDecodeError as error:
-        line_number = lines_read + 1 + error.object.count(b"\n", 0, error.start)
+        line += error.object.count(b"\n", 0, error.start)
         raise UserError(
-            f"{path}:{line_number}: this is not {error.encoding.upper()} text. "
-            "Save the file as UTF-8."
+            f"{path}:{line}: this is not {error.encoding.upper()} text. Save the file as UTF-8."
         ) from error
 
 
 def _text_rows(
-    path: str, lines: Iterator[str], header_names: Collection[str]
+    path: str, blocks: Iterator[str], header_names: Collection[str]
 ) -> Iterator[tuple[int, Any]]:
-    head = []
-    for line in lines:
-        head.append(line)
-        if line.strip():
+    head, size = [], 0
+    for block in blocks:
+        head.append(block)
+        if block.strip():
             break
-    first = "".join(head).strip()
+        size += len(block)
+        limits.ROW_SIZE.check(size, f"{path}:1")
+    first = "".join(head[-1:]).strip()
     if not first:
         return iter(())
     if first.startswith("version https://git-lfs"):
@@ -115,5 +125,5 @@ def _text_rows(
     suffix = Path(path.lower().removesuffix(".gz")).suffix
     is_json = first[0] in "[{" or suffix in (".json", ".jsonl", ".ndjson")
     if is_json and suffix not in (".csv", ".tsv"):
-        return json_rows(path, itertools.chain(head, lines))
-    return table_rows(path, itertools.chain(head, lines), header_names)
+        return json_rows(path, itertools.chain(head, blocks))
+    return table_rows(path, itertools.chain(head, blocks), header_names)

@@ -5,15 +5,18 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from prm_jax.data import limits
 from prm_jax.errors import UserError
 
 # Joining files that each begin with a byte-order mark leaves marks between rows.
 _NOT_SPACE = re.compile(r"[^\s\ufeff]")
 _DECODER = json.JSONDecoder()
+# A token that is cut in two fails this near the cut, as `-Infinity` or `\ud83d\ude00` does.
+_LONGEST_TOKEN = 12
 
 
-def json_rows(path: str, lines: Iterator[str]) -> Iterator[tuple[int, Any]]:
-    text = _Cursor(path, lines)
+def json_rows(path: str, blocks: Iterator[str]) -> Iterator[tuple[int, Any]]:
+    text = _Cursor(path, blocks)
     if not text.skip("["):
         while text.peek():
             yield text.line, text.value()
@@ -29,21 +32,28 @@ def json_rows(path: str, lines: Iterator[str]) -> Iterator[tuple[int, Any]]:
 
 
 class _Cursor:
-    """A position in a text of which only the lines around it are in memory."""
+    """A position in a text of which only the blocks around it are in memory."""
 
-    def __init__(self, path: str, lines: Iterator[str]) -> None:
+    def __init__(self, path: str, blocks: Iterator[str]) -> None:
         self.line = 1
         self._path = path
-        self._lines = lines
+        self._blocks = blocks
         self._text = ""
         self._at = 0
 
+    @property
+    def _origin(self) -> str:
+        return f"{self._path}:{self.line}"
+
     def error(self, cause: str) -> UserError:
-        return UserError(f"{self._path}:{self.line}: not valid JSON: {cause}")
+        return UserError(f"{self._origin}: not valid JSON: {cause}")
 
     def peek(self) -> str:
         """Moves past white space and returns the next character, or nothing at the end."""
+        line, passed = self.line, 0
         while not (found := _NOT_SPACE.search(self._text, self._at)):
+            passed += len(self._text) - self._at
+            limits.ROW_SIZE.check(passed, f"{self._path}:{line}")
             self._move_to(len(self._text))
             if not self._read_more():
                 return ""
@@ -60,12 +70,20 @@ class _Cursor:
             try:
                 value, end = _DECODER.raw_decode(self._text, self._at)
             except json.JSONDecodeError as error:
-                # A JSON string cannot span lines, so only a failure at the very end needs more.
-                if error.pos < len(self._text) or not self._read_more():
+                is_cut = error.msg.startswith("Unterminated string")
+                if not is_cut and error.pos < len(self._text) - _LONGEST_TOKEN:
                     raise self.error(self._describe(error)) from error
-            except (RecursionError, ValueError) as error:
+                limits.ROW_SIZE.check(len(self._text) - self._at, self._origin)
+                cause = self._describe(error)  # Reading moves the positions that it refers to.
+                if not self._read_more():
+                    raise self.error(cause) from error
+            except RecursionError as error:
+                raise limits.NESTING.error(self._origin) from error
+            except ValueError as error:
                 raise self.error(str(error)) from error
             else:
+                if end - self._at > limits.ROW_SIZE.most:
+                    raise limits.ROW_SIZE.error(self._origin)
                 self._move_to(end)
                 return value
 
@@ -81,12 +99,12 @@ class _Cursor:
         self._at = position
 
     def _read_more(self) -> bool:
-        """At least doubles the unread text, so a row of many lines is parsed in linear time."""
+        """Doubles the unread text, up to the limit, so that a long row is parsed in linear time."""
         pieces = [self._text[self._at :]]
-        wanted = len(pieces[0])
-        for line in self._lines:
-            pieces.append(line)
-            wanted -= len(line)
+        wanted = min(len(pieces[0]), limits.ROW_SIZE.most - len(pieces[0]))
+        for block in filter(None, self._blocks):
+            pieces.append(block)
+            wanted -= len(block)
             if wanted <= 0:
                 break
         self._text, self._at = "".join(pieces), 0

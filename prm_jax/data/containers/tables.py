@@ -1,18 +1,19 @@
-"""CSV, TSV and Parquet, a row at a time."""
+"""CSV and TSV, a row at a time."""
 
+import collections
 import csv
 import itertools
 import logging
 import re
 from collections.abc import Collection, Iterator
-from typing import IO, Any
 
+from prm_jax.data import limits
 from prm_jax.errors import UserError
 
 _log = logging.getLogger(__name__)
 _DELIMITERS = ",\t;|"
 _HEADER_WITHIN = 20  # lines
-_PARQUET_BATCH = 256  # rows
+_LONGEST_NAME = 1000  # Longer cells are not compared with the known names of columns.
 
 
 def plain_key(name: str) -> str:
@@ -21,40 +22,69 @@ def plain_key(name: str) -> str:
 
 
 def table_rows(
-    path: str, lines: Iterator[str], header_names: Collection[str]
+    path: str, blocks: Iterator[str], header_names: Collection[str]
 ) -> Iterator[tuple[int, dict[str, str | None]]]:
     """The rows below the header. An empty cell is None."""
-    head = list(itertools.islice(lines, _HEADER_WITHIN))
+    lines, head = _lines(path, blocks), []
+    for text in lines:
+        head.append(text)
+        if len(head) == _HEADER_WITHIN or sum(map(len, head)) > limits.ROW_SIZE.most:
+            break
     above, delimiter = _find_header(path, head, header_names)
     if any(line.strip() for line in head[:above]):
         _log.info("%s: the header is on line %d; the lines above it are ignored.", path, above + 1)
+    records = _records(path, itertools.chain(head[above:], lines), above + 1, delimiter)
+    line, names = next(records, (above + 1, []))
+    header = _column_names(f"{path}:{line}", names)
+    for line, cells in records:
+        yield line, _named(f"{path}:{line}", header, cells)
+
+
+def _lines(path: str, blocks: Iterator[str]) -> Iterator[str]:
+    number, size = 1, 0
+    unfinished: list[str] = []
+    for block in blocks:
+        *finished, rest = block.split("\n")
+        if finished:
+            finished[0] = "".join([*unfinished, finished[0]])
+            yield from (line + "\n" for line in finished)
+            number, size, unfinished = number + len(finished), 0, []
+        unfinished.append(rest)
+        size += len(rest)
+        limits.ROW_SIZE.check(size, f"{path}:{number}")
+    if size:
+        yield "".join(unfinished)
+
+
+def _records(
+    path: str, lines: Iterator[str], first: int, delimiter: str
+) -> Iterator[tuple[int, list[str]]]:
+    """The first line and the cells of each row that is not blank."""
+    line = after_last_row = first
+    size = 0
+
+    def measured() -> Iterator[str]:
+        nonlocal size
+        most_size, most_lines = limits.ROW_SIZE.most, limits.TABLE_LINES.most
+        for number, text in enumerate(lines, first):
+            size += len(text)
+            if size > most_size or number - after_last_row >= most_lines:
+                limit = limits.ROW_SIZE if size > most_size else limits.TABLE_LINES
+                raise limit.error(f"{path}:{after_last_row}")
+            yield text
+
     csv.field_size_limit(2**31 - 1)  # A pool's row outgrows the default.
-    reader = csv.reader(
-        itertools.chain(head[above:], lines),
-        delimiter=delimiter,
-        skipinitialspace=True,
-        strict=True,
-    )
-    line = above + 1
+    reader = csv.reader(measured(), delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
-        header = _column_names(f"{path}:{line}", next(reader))
-        line = above + reader.line_num + 1
         for cells in reader:
-            if any(cell.strip() for cell in cells):
-                yield line, _named(f"{path}:{line}", header, cells)
-            line = above + reader.line_num + 1
+            if len(cells) > limits.COLUMNS.most:
+                raise limits.COLUMNS.error(f"{path}:{line}")
+            if cells and any(map(str.strip, cells)):
+                yield line, cells
+                after_last_row, size = first + reader.line_num, 0
+            line = first + reader.line_num
     except csv.Error as error:
         raise UserError(f"{path}:{line}: badly quoted cell: {error}") from error
-
-
-def parquet_rows(path: str, stream: IO[bytes]) -> Iterator[tuple[int, dict[str, Any]]]:
-    import pyarrow.parquet  # Slow to import, and most files are text.
-
-    try:
-        batches = pyarrow.parquet.ParquetFile(stream).iter_batches(_PARQUET_BATCH)
-        yield from enumerate((row for batch in batches for row in batch.to_pylist()), start=1)
-    except (pyarrow.ArrowException, OSError) as error:
-        raise UserError(f"{path}: damaged Parquet file: {error}") from error
 
 
 def _find_header(path: str, head: list[str], names: Collection[str]) -> tuple[int, str]:
@@ -63,8 +93,8 @@ def _find_header(path: str, head: list[str], names: Collection[str]) -> tuple[in
 
     def known_cells(candidate: tuple[int, str]) -> int:
         index, delimiter = candidate
-        cells = head[index].replace('"', "").split(delimiter)
-        return len(wanted & set(map(plain_key, cells)))
+        cells = head[index].replace('"', "").split(delimiter, limits.COLUMNS.most)
+        return len(wanted & {plain_key(cell) for cell in cells if len(cell) <= _LONGEST_NAME})
 
     best = max(itertools.product(range(len(head)), _DELIMITERS), key=known_cells)
     if not known_cells(best):
@@ -78,8 +108,8 @@ def _find_header(path: str, head: list[str], names: Collection[str]) -> tuple[in
 
 def _column_names(origin: str, cells: list[str]) -> list[str]:
     names = [cell.strip() for cell in cells]
-    for name in names:
-        if name and names.count(name) > 1:
+    for name, count in collections.Counter(names).items():
+        if name and count > 1:
             raise UserError(f"{origin}: two columns are called {name!r}")
     return names
 

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from prm_jax.data import limits
 from prm_jax.data.readers.row import Row
 from prm_jax.data.readers.values import as_label, as_rating_number
 from prm_jax.errors import UserError, unknown_name
@@ -44,6 +45,7 @@ class ReadOptions:
             raise unknown_name("zero_means", self.zero_means, _ZERO_MEANINGS)
         if self.samples_per_problem < 0:
             raise UserError("samples_per_problem cannot be negative.")
+        limits.CANDIDATES.check(self.samples_per_problem, "samples_per_problem")
 
 
 @dataclasses.dataclass
@@ -103,12 +105,13 @@ class Context:
 
     def cut(self, text: str) -> tuple[str, ...]:
         """A text's steps, without the white space around them."""
-        text = text.replace("\r\n", "\n")
+        text, most = text.replace("\r\n", "\n"), limits.STEPS.most
         if self.options.split:
-            pieces = text.split(self.options.split)
+            pieces = text.split(self.options.split, most)
         else:
-            pieces = _BLANK_LINE.split(text.strip())
-            pieces = pieces if len(pieces) > 1 else text.split("\n")
+            pieces = _BLANK_LINE.split(text.strip(), most)
+            pieces = pieces if len(pieces) > 1 else text.strip().split("\n", most)
+        limits.STEPS.check(len(pieces))
         return tuple(piece.strip() for piece in pieces if piece.strip())
 
     def label(self, row: Row, value: object) -> Label:

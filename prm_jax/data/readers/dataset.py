@@ -7,7 +7,7 @@ import reprlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from prm_jax.data import containers
+from prm_jax.data import containers, limits
 from prm_jax.data.readers.columns import NAMEABLE, parse_columns, rename
 from prm_jax.data.readers.context import Context, ReadOptions, Tally, weighted_classes
 from prm_jax.data.readers.layouts import LAYOUTS, detect
@@ -63,7 +63,11 @@ def stream(
     context = Context(options, tally)
     parts = containers.parts_of(source)
     solutions = (solution for part in parts for solution in _read_part(part, context))
+    problem, neighbours = "", 0
     for solution in _fill_slots(solutions, context) if options.samples_per_problem else solutions:
+        neighbours = neighbours + 1 if solution.problem == problem else 1
+        problem = solution.problem
+        limits.CANDIDATES.check(neighbours, solution.origin)
         if solution.labels:
             tally.labels.update(name for _, name in weighted_classes(solution))
         yield solution
@@ -81,6 +85,8 @@ def _read_part(part: str, context: Context) -> Iterator[Solution]:
         if not isinstance(values, dict):
             raise UserError(f"{part}:{line}: a row must be an object, not {reprlib.repr(values)}")
         row = Row(values, f"{part}:{line}")
+        limits.COLUMNS.check(len(values), row.origin)
+        limits.check_nesting(values, row.origin)
         check_version(row)
         for key in rename(row, columns):
             unseen.pop(key, None)
@@ -91,13 +97,25 @@ def _read_part(part: str, context: Context) -> Iterator[Solution]:
             context.tally.formats.append(layout)
         elif layout == "solutions" and not context.options.format:
             _refuse_other_layout(row)
-        yield from LAYOUTS[layout].read(row, context)
+        yield from _read_row(layout, row, context)
     if context.doubt:
         raise context.doubt
     if layout and unseen:
         raise UserError(f"{part}: no row has the column {', '.join(map(repr, unseen.values()))}.")
     if not layout:
         context.tally.skip("empty files")
+
+
+def _read_row(layout: str, row: Row, context: Context) -> Iterator[Solution]:
+    steps = 0
+    try:
+        for solution in LAYOUTS[layout].read(row, context):
+            steps += len(solution.steps)
+            limits.STEPS.check(len(solution.steps))
+            limits.ROW_STEPS.check(steps)
+            yield solution
+    except limits.Exceeded as error:
+        raise row.error(str(error)) from error
 
 
 def _refuse_other_layout(row: Row) -> None:

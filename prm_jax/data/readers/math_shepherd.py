@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from prm_jax.data import limits
 from prm_jax.data.readers import values
 from prm_jax.data.readers.context import Context
 from prm_jax.data.readers.row import Row
@@ -33,7 +34,8 @@ def read(row: Row, context: Context) -> Iterator[Solution]:
 
 def _tagged_pieces(row: Row) -> tuple[list[str], list[float | None]]:
     """Walks both texts together, since a step has + and - of its own, and Russian has the tag."""
-    parts = row.require("input", values.as_text).split(_TAG)
+    parts = row.require("input", values.as_text).split(_TAG, limits.STEPS.most + 1)
+    limits.STEPS.check(len(parts) - 1)
     marked = row.require("label", values.as_text)
     pieces = [parts[0]]
     labels: list[float | None] = []

@@ -78,7 +78,7 @@ def _usual_solution(rest: dict[str, Any], origin: str) -> Solution | None:
     try:
         values.as_text("".join([problem, answer or "", gold_answer or "", *steps]))
         scores = _step_scores(rest["rating_probs"]) if "rating_probs" in rest else None
-    except (AttributeError, TypeError, ValueError):
+    except (AttributeError, TypeError, ValueError, OverflowError):
         return None
     if scores is not None and not (
         len(scores) == len(steps) > 0 and min(scores) >= 0 and math.isfinite(sum(scores))

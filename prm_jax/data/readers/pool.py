@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from prm_jax.data import limits
 from prm_jax.data.readers import values
 from prm_jax.data.readers.context import Context
 from prm_jax.data.readers.row import Row
@@ -30,12 +31,12 @@ def read(row: Row, context: Context) -> Iterator[Solution]:
     row.adopt("agg_scores", "score")
     problem = problem_of(row)
     gold_answer = row.take("gold_answer", as_gold_answer)
-    texts = row.require("completions", lambda v: [_as_completion(x) for x in values.as_list(v)])
+    texts = row.require("completions", lambda v: list(map(_as_completion, _as_candidates(v))))
     if not texts:
         context.tally.skip("problems without completions")
 
     def column(key: str, convert: Callable[[Any], Any]) -> list[Any]:
-        items = row.take(key, lambda v: [x if x is None else convert(x) for x in values.as_list(v)])
+        items = row.take(key, lambda v: [x if x is None else convert(x) for x in _as_candidates(v)])
         if items is not None and len(items) != len(texts):
             raise row.error(f"{len(texts)} completions but {len(items)} {key}")
         return items or [None] * len(texts)
@@ -86,6 +87,10 @@ def _cut_as_scored(text: str, count: int, context: Context) -> tuple[str, ...] |
     return None
 
 
+def _as_candidates(value: Any) -> list[Any]:
+    return values.as_list(value, limits.CANDIDATES)
+
+
 def _as_completion(value: Any) -> str:
     return "" if value is None else values.as_text(value)
 
@@ -93,7 +98,7 @@ def _as_completion(value: Any) -> str:
 def _as_scores(value: Any) -> float | tuple[float | None, ...]:
     """A completion's score for each step, or one for all of it."""
     if isinstance(value, list):
-        return tuple(map(values.as_step_score, value))
+        return tuple(map(values.as_step_score, values.as_list(value, limits.STEPS)))
     return values.as_number(value)
 
 

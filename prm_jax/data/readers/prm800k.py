@@ -7,6 +7,7 @@ carry the labels of their steps, and each rating has weight in exactly one of th
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from prm_jax.data import limits
 from prm_jax.data.readers import values
 from prm_jax.data.readers.context import Context, Tally
 from prm_jax.data.readers.row import Row
@@ -42,6 +43,7 @@ def read(row: Row, context: Context) -> Iterator[Solution]:
         _step(step, generated[index] if index < len(generated) else None, context.tally)
         for index, step in enumerate(review.require("steps", lambda v: _as_rows(row, v)))
     ]
+    limits.ROW_STEPS.check(sum(len(s.alternatives) * depth for depth, s in enumerate(steps, 1)))
     finish_reason = review.take("finish_reason", values.as_text)
     if reason := _reason_to_drop(row, finish_reason, context.options.paper_filter):
         context.tally.skip(reason, (label for step in steps for label in step.labels))
@@ -85,7 +87,7 @@ def read(row: Row, context: Context) -> Iterator[Solution]:
 
 
 def _step(step: Row, generated: str | None, tally: Tally) -> _Step:
-    rated = step.take("completions", lambda value: _as_rows(step, value)) or []
+    rated = step.take("completions", lambda v: _as_rows(step, v, limits.CANDIDATES)) or []
     completions = [
         _Completion(one.require("text", values.as_text), one.take("rating", _as_label))
         for one in rated
@@ -135,12 +137,12 @@ def _is_object(value: Any) -> bool:
     return isinstance(value, dict) or (isinstance(value, str) and value.startswith(('{"', "{'")))
 
 
-def _as_rows(parent: Row, value: Any) -> list[Row]:
-    return [parent.child(item) for item in values.as_list(value)]
+def _as_rows(parent: Row, value: Any, limit: limits.Limit = limits.STEPS) -> list[Row]:
+    return [parent.child(item) for item in values.as_list(value, limit)]
 
 
 def _as_texts(value: Any) -> list[str]:
-    return [values.as_text(item) for item in values.as_list(value)]
+    return [values.as_text(item) for item in values.as_list(value, limits.STEPS)]
 
 
 def _as_human_step(step: Row, value: Any) -> _Completion:

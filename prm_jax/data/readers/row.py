@@ -34,6 +34,7 @@ class Row:
         self.origin = origin
         self._values = dict(values)
         self._name_in_file: dict[str, str] = {}
+        self._spellings: dict[str, list[str]] | None = None  # The file's names, by `plain_key`.
 
     def __contains__(self, key: str) -> bool:
         return self._spelling(key) is not None
@@ -98,5 +99,11 @@ class Row:
             return key
         if "format_version" in self._values:
             return None  # We wrote this row, so `Score` in it is an unknown key that was kept.
-        plain = _plain_key(key)
-        return next((name for name in self._values if _plain_key(str(name)) == plain), None)
+        if self._spellings is None:
+            self._spellings = {}
+            for name in self._values:
+                self._spellings.setdefault(_plain_key(str(name)), []).append(name)
+        for name in self._spellings.get(_plain_key(key), ()):
+            if name in self._values:
+                return name
+        return None

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
+from prm_jax.data import limits
 from prm_jax.data.readers import values
 from prm_jax.data.readers.context import Context
 from prm_jax.data.readers.row import Row
@@ -59,7 +60,9 @@ def steps_of(row: Row, context: Context) -> tuple[str, ...]:
 
     def convert(value: Any) -> tuple[str, ...]:
         if values.looks_like_list(value):
-            return tuple(_shared(values.as_text(step)) for step in values.as_list(value))
+            return tuple(
+                _shared(values.as_text(step)) for step in values.as_list(value, limits.STEPS)
+            )
         return context.cut(values.as_text(value))
 
     steps = row.take("steps", convert)

@@ -12,6 +12,7 @@ import tokenize
 import warnings
 from typing import Any
 
+from prm_jax.data import limits
 from prm_jax.records import NEUTRAL, Label
 
 _VERDICTS = {
@@ -22,6 +23,7 @@ _NOTHING = ("", "null", "none", "nan", "n/a", "na")
 _IGNORE_INDEX = -100  # PyTorch's mark for a position without a loss.
 # `1,234` could be a thousand or a fraction, so it is left to fail.
 _DECIMAL_COMMA = re.compile(r"[+-]?(?![1-9]\d{0,2},\d{3}$)\d+,\d+")
+_QUOTED = re.compile(r"""'(?:[^'\\]++|\\.)*+'?|"(?:[^"\\]++|\\.)*+"?""", re.DOTALL)
 
 
 def as_text(value: Any) -> str:
@@ -105,23 +107,28 @@ def looks_like_list(value: Any) -> bool:
     )
 
 
-def as_list(value: Any) -> list[Any]:
+def as_list(value: Any, limit: limits.Limit | None = None) -> list[Any]:
     """A list, or a table's cell that holds one in JSON's or Python's notation."""
     parsed = _literal(value) if isinstance(value, str) else value
     if not isinstance(parsed, list):
         raise _expected("a list", value)
+    if limit:
+        limit.check(len(parsed))
     return parsed
 
 
 def as_short_list(value: Any) -> list[Any]:
     """A list of labels or numbers, which a cell may also give as `1,0,0` or `+ + -` or `++-`."""
     if not isinstance(value, str):
-        return as_list(value)
+        return as_list(value, limits.STEPS)
     inside = value.strip().removeprefix("[").removesuffix("]").strip()
     if re.fullmatch(r"[+-]*", inside):
+        limits.STEPS.check(len(inside))
         return list(inside)
     separator = next((mark for mark in ";|," if mark in inside), None)
-    return [item.strip().strip("'\"") for item in inside.split(separator)]
+    items = inside.split(separator, limits.STEPS.most)
+    limits.STEPS.check(len(items))
+    return [item.strip().strip("'\"") for item in items]
 
 
 def as_mapping(value: Any) -> dict[str, Any]:
@@ -133,9 +140,19 @@ def as_mapping(value: Any) -> dict[str, Any]:
 
 def _literal(text: str) -> Any:
     try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        pass
+        parsed = json.loads(text)
+    except RecursionError as error:
+        raise limits.NESTING.error() from error
+    except ValueError:
+        parsed = _python_literal(text)
+    limits.check_nesting(parsed)
+    return parsed
+
+
+def _python_literal(text: str) -> Any:
+    most = limits.PYTHON_NOTATION.most
+    if len(text) > most:
+        limits.PYTHON_NOTATION.check(len(_QUOTED.sub("_", text, most)))
     try:
         with warnings.catch_warnings():
             # In a typed `'\frac \sqrt'`, Python would keep one backslash and eat the other.
