@@ -8,7 +8,6 @@ import dataclasses
 import json
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from absl import flags
@@ -67,13 +66,15 @@ def main(flag_values: flags.FlagValues) -> None:
 
 
 def _renderer(tokenizer: str, delimiter: str) -> Renderer:
-    template = Template()
-    if (Path(tokenizer) / "prm_jax.json").exists():
+    from prm_jax.model import hub  # Slow to import, and needed only here.
+
+    template, folder = Template(), hub.locate(tokenizer, weights=False)
+    if (folder / "prm_jax.json").exists():
         from prm_jax.model.folder import read_description  # Imports JAX.
 
-        template, _ = read_description(Path(tokenizer))
+        template, _ = read_description(folder)
     template = dataclasses.replace(template, delimiter=delimiter or template.delimiter)
-    return Renderer(load_tokenizer(tokenizer), template)
+    return Renderer(load_tokenizer(folder), template)
 
 
 def _counts(solutions: Sequence[Solution], tally: readers.Tally) -> Report:

@@ -1,6 +1,7 @@
 """Loads a Hugging Face tokenizer, and finds places in a text that is tokenised as a whole."""
 
 import bisect
+import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,13 +19,25 @@ def load_tokenizer(name: str | Path) -> "PreTrainedTokenizerBase":
 
     try:
         tokenizer = AutoTokenizer.from_pretrained(str(name), trust_remote_code=False)
-    except (ImportError, OSError, ValueError) as error:
-        cause = str(error).strip().splitlines()[0]
+    except Exception as error:  # The Rust library's errors have no narrower class.
+        cause = _damaged_file(Path(name)) or str(error).strip().partition("\n")[0]
+        if isinstance(error, LookupError | TypeError | AttributeError):
+            cause = f"its files are damaged: {type(error).__name__}: {cause}"
         raise UserError(f"Cannot load a tokenizer from {str(name)!r}: {cause}") from error
     # Given a config and no vocabulary, transformers makes a tokenizer that drops all text.
     if len(tokenizer) <= len(tokenizer.added_tokens_decoder):
         raise UserError(f"Cannot load a tokenizer from {str(name)!r}: it has no vocabulary.")
     return tokenizer
+
+
+def _damaged_file(folder: Path) -> str:
+    """transformers does not say which file it failed to parse."""
+    for file in sorted(folder.glob("*.json")):
+        try:
+            json.loads(file.read_bytes())
+        except (ValueError, RecursionError, OSError) as error:
+            return f"{file.name} is damaged: {error}"
+    return ""
 
 
 class Framed(NamedTuple):

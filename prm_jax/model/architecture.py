@@ -1,6 +1,7 @@
 """The shape of a Llama-family decoder, to and from a transformers config."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -69,6 +70,10 @@ _CONFIG_KEYS = {
     "tied_embeddings": "tie_word_embeddings",
     "max_positions": "max_position_embeddings",
 }
+_SIZES = (
+    *("vocab_size", "hidden_size", "intermediate_size", "num_hidden_layers", "head_dim"),
+    *("num_attention_heads", "num_key_value_heads", "max_position_embeddings"),
+)
 
 
 def from_config(stored: Mapping[str, Any]) -> Architecture:
@@ -76,15 +81,33 @@ def from_config(stored: Mapping[str, Any]) -> Architecture:
     from transformers import AutoConfig
 
     family = stored.get("model_type")
-    if family not in FAMILIES:
+    if not isinstance(family, str) or family not in FAMILIES:
         raise UserError(f"Architecture {family!r} is not supported: {', '.join(FAMILIES)} are.")
+    for key in _SIZES:
+        if (size := stored.get(key)) is not None and not (type(size) is int and size > 0):
+            raise UserError(
+                f"The model's config.json is not valid: {key}={size!r} is not a positive size."
+            )
     # transformers knows each family's defaults and the older spellings of its keys.
     try:
-        config = AutoConfig.for_model(**stored).to_dict()
+        architecture = _from_full_config(AutoConfig.for_model(**stored).to_dict())
+    except UserError:
+        raise
     except Exception as error:  # Its validation raises errors with no common base.
         cause = " ".join(str(error).split())
         raise UserError(f"The model's config.json is not valid: {cause}") from error
-    rope = config["rope_parameters"]
+    if architecture.heads % architecture.kv_heads or architecture.head_width % 2:
+        raise UserError(
+            f"The model's {architecture.heads} heads of width {architecture.head_width} need an "
+            f"even width, and to share the {architecture.kv_heads} key-value heads evenly."
+        )
+    if not 0 < architecture.rope_base < math.inf or not 0 <= architecture.norm_epsilon < math.inf:
+        raise UserError("The model's rope_theta and rms_norm_eps must be positive numbers.")
+    return architecture
+
+
+def _from_full_config(config: Mapping[str, Any]) -> Architecture:
+    family, rope = config["model_type"], config["rope_parameters"]
     options: list[tuple[str, Any, list[Any]]] = [
         ("hidden_act", config["hidden_act"], ["silu"]),
         ("mlp_bias", config.get("mlp_bias", False), [False]),

@@ -60,9 +60,9 @@ def _weight_files(folder: Path) -> list[Path]:
         )
     try:
         shards = json.loads(index.read_text(encoding="utf-8"))["weight_map"].values()
-    except (ValueError, KeyError) as error:
+        return [folder / shard for shard in sorted(set(shards))]
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise UserError(f"{index} is damaged: {error!r}") from error
-    return [folder / shard for shard in sorted(set(shards))]
 
 
 def _open(file: Path) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Finds a model's files, by folder or by hub name."""
 
+import functools
 import hashlib
 import json
 from pathlib import Path
@@ -13,23 +14,20 @@ from prm_jax.model.architecture import Architecture, from_config
 
 _SMALL_FILES = ["*.json", "*.txt", "*.model", "*.jinja"]
 _SAFETENSORS = ["model*.safetensors", "adapter.safetensors", "base/model.safetensors"]
+_TIMEOUT = 10  # Seconds. Left to itself, the hub's client waits for ever on a silent network.
 
 
 def locate(name: str | Path, *, weights: bool = True, commit: str | None = None) -> Path:
     """The folder itself, or the hub model's local copy, which is downloaded if need be."""
     if Path(name).is_dir():
         return Path(name)
-    patterns = _SMALL_FILES + _SAFETENSORS if weights else _SMALL_FILES
     try:
-        found = huggingface_hub.snapshot_download(
-            str(name), revision=commit, allow_patterns=patterns
-        )
-    except (errors.HfHubHTTPError, OSError, ValueError) as error:
-        cause = str(error).strip().splitlines()[0]
+        huggingface_hub.utils.validate_repo_id(str(name))
+    except ValueError as error:
         raise UserError(
-            f"{str(name)!r} is neither a folder nor a model that the hub gives us: {cause}"
+            f"{str(name)!r} is neither a folder nor a model's name on the hub."
         ) from error
-    return Path(found)
+    return _snapshot(str(name), commit, weights)
 
 
 def revision(name: str | Path) -> str:
@@ -45,7 +43,11 @@ def revision(name: str | Path) -> str:
 
 
 def read_architecture(folder: Path) -> Architecture:
-    return from_config(read_config(folder))
+    config = read_config(folder)
+    try:
+        return from_config(config)
+    except UserError as error:
+        raise UserError(f"{folder / 'config.json'}: {error}") from error
 
 
 def read_config(folder: Path) -> dict[str, Any]:
@@ -54,8 +56,51 @@ def read_config(folder: Path) -> dict[str, Any]:
         raise UserError(f"{folder} is not a model folder: it has no config.json.")
     try:
         config = json.loads(file.read_text(encoding="utf-8"))
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise UserError(f"{file} is damaged: {error}") from error
     if not isinstance(config, dict):
         raise UserError(f"{file} is damaged: it does not hold an object.")
+    names = config.get("architectures") or []
+    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+        raise UserError(f"{file} is damaged: `architectures` is not a list of names.")
     return config
+
+
+@functools.cache
+def _snapshot(name: str, commit: str | None, weights: bool) -> Path:
+    """Asked once a process, since one command looks a model up many times."""
+    patterns = _SMALL_FILES + _SAFETENSORS if weights else _SMALL_FILES
+    fetch = functools.partial(
+        huggingface_hub.snapshot_download, name, revision=commit, allow_patterns=patterns
+    )
+    try:
+        cached = Path(fetch(local_files_only=True))
+    except OSError:
+        cached = None
+    try:
+        listing = huggingface_hub.HfApi().model_info(name, revision=commit, timeout=_TIMEOUT)
+        offered = [file.rfilename for file in listing.siblings or ()]
+        wanted = huggingface_hub.utils.filter_repo_objects(offered, allow_patterns=patterns)
+        if cached and cached.name == listing.sha and all((cached / x).exists() for x in wanted):
+            return cached  # The client would show progress bars for it.
+        return Path(fetch())
+    except Exception as error:  # Those of the client's HTTP library differ between its versions.
+        if cached and (not weights or any(cached.glob("*.safetensors"))):
+            return cached
+        raise UserError(_explain(name, error)) from error
+
+
+def _explain(name: str, error: BaseException) -> str:
+    log_in = "log in with `hf auth login` or set HF_TOKEN"
+    endpoint = huggingface_hub.constants.ENDPOINT
+    if isinstance(error, errors.GatedRepoError):
+        return f"{name!r} is a gated model. Ask for access at {endpoint}/{name}, and {log_in}."
+    if isinstance(error, errors.RepositoryNotFoundError):
+        return f"{name!r} is neither a folder nor a model on the hub. If it is private, {log_in}."
+    if isinstance(error, errors.OfflineModeIsEnabled):
+        return f"{name!r} is neither a folder nor in the hub's cache, and HF_HUB_OFFLINE is set."
+    cause = str(error).strip().partition("\n")[0] or type(error).__name__
+    return (
+        f"{name!r} is neither a folder nor in the hub's cache, and cannot be downloaded from "
+        f"{endpoint}: {cause}. Without a network, name a folder that holds the model."
+    )

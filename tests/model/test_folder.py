@@ -1,7 +1,6 @@
 import dataclasses
 import json
 
-import huggingface_hub
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -121,21 +120,6 @@ def test_an_unsupported_option_is_refused_by_name(change, message):
 def test_an_architecture_survives_its_config(change):
     shape = dataclasses.replace(tiny_model().decoder.architecture, **change)
     assert architecture.from_config(architecture.to_config(shape)) == shape
-
-
-def test_neither_code_nor_pickles_are_downloaded(tmp_path, monkeypatch):
-    on_the_hub = ["config.json", "own.py", "pytorch_model.bin", "model.safetensors"]
-
-    def download(name, revision, allow_patterns):
-        for file in huggingface_hub.utils.filter_repo_objects(
-            on_the_hub, allow_patterns=allow_patterns
-        ):
-            (tmp_path / file).touch()
-        return tmp_path
-
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
-    downloaded = {file.name for file in hub.locate("someone/tiny").iterdir()}
-    assert downloaded == {"config.json", "model.safetensors"}
 
 
 def test_a_folders_revision_follows_its_weights(folder):

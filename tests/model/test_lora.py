@@ -153,8 +153,7 @@ def test_a_hub_base_is_fetched_at_the_commit_that_was_trained_on(run, tmp_path, 
     shutil.copytree(run[0] / "base", tmp_path / "first")
     newest = "first"
     monkeypatch.setattr(
-        "huggingface_hub.snapshot_download",
-        lambda name, revision, allow_patterns: tmp_path / (revision or newest),
+        "prm_jax.model.hub._snapshot", lambda name, commit, weights: tmp_path / (commit or newest)
     )
     save_model(load_model("someone/tiny").with_lora(LORA, 0), tmp_path / "lora")
     newest = "second"
