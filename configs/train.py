@@ -26,7 +26,11 @@ def get_config() -> ConfigDict:
         config.train = section(TrainSettings(batch_size=1, learning_rate=5e-5))
         config.data.validation_problems = 20
     else:
-        config.runtime = section(RuntimeSettings(data=1, fsdp=-1, remat=True))
-        rows = max(8, jax.device_count())
-        config.train = section(TrainSettings(batch_size=rows, max_length=4096))
+        config.runtime, config.train = map(section, on_accelerators(jax.device_count()))
     return config
+
+
+def on_accelerators(devices: int) -> tuple[RuntimeSettings, TrainSettings]:
+    """A 7B model fits eight devices of 80 GB with these, and one under LoRA."""
+    runtime = RuntimeSettings(data=1, fsdp=-1, remat=True)
+    return runtime, TrainSettings(batch_size=max(8, devices), max_length=4096)

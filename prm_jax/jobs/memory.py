@@ -1,66 +1,131 @@
-"""A rough estimate of the device memory that a job needs, from shapes alone."""
+"""The device memory that a job needs, worked out with no weights and no data."""
 
+import dataclasses
+import functools
 import math
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 
 from prm_jax.inference.sampler import SampleSettings
 from prm_jax.inference.scorer import ScoreSettings
 from prm_jax.jobs.backbone import Backbone
 from prm_jax.jobs.exhaustion import explaining_exhaustion
+from prm_jax.jobs.footprint import Footprint, footprint, resident_bytes
 from prm_jax.jobs.graph import Job
+from prm_jax.jobs.workload import Workload
+from prm_jax.model import hub
 from prm_jax.model.architecture import Architecture
-from prm_jax.model.runtime import Runtime
+from prm_jax.model.folder import read_description
+from prm_jax.model.runtime import RuntimeSettings
 from prm_jax.training.settings import TrainSettings
 
-__all__ = ["bytes_a_device", "explaining_exhaustion"]
+__all__ = ["bytes_a_device", "estimate", "explaining_exhaustion"]
 
-_FLOAT32 = 4
+_PROMPT_TOKENS = 1024  # A guess, since no data is read.
+_ACCELERATOR_TOKENS = 32768  # What `ScoreSettings.tokens_at_once` chooses there.
 
 
 def bytes_a_device(job: Job) -> int | None:
     """None for a job that runs no model."""
-    if "model" not in job.arguments:
+    parts = estimate(job)
+    return sum(part.total for part in parts) if parts else None
+
+
+def estimate(job: Job, every_layer: bool = False) -> list[Footprint]:
+    """One for each model that the job holds at the same time."""
+    arguments, parts = job.arguments, []
+    for name, settings in [
+        ("model", arguments.get("settings")),
+        ("judge", arguments.get("settings")),
+        ("reward_model", arguments.get("scoring")),
+    ]:
+        idle = _model(arguments.get(name), arguments.get("runtime") or RuntimeSettings())
+        if idle is None:
+            continue
+        if isinstance(settings, TrainSettings):
+            parts.append(footprint(_training(idle, job, settings), every_layer))
+        elif isinstance(settings, ScoreSettings) and name != "judge":
+            parts.append(footprint(_scoring(idle, settings), every_layer))
+        else:
+            sampling = settings if isinstance(settings, SampleSettings) else SampleSettings()
+            parts.append(_decoding(idle, sampling, arguments.get("search_settings")))
+    return parts
+
+
+def _training(start: Workload, job: Job, settings: TrainSettings) -> Workload:
+    if settings.frozen_layers > start.architecture.layers:  # The job itself refuses that.
+        settings = dataclasses.replace(settings, frozen_layers=start.architecture.layers)
+    rows = math.ceil(settings.batch_size / math.prod(start.mesh[:2]))
+    at_once = min(rows, settings.micro_batch_size or rows)
+    return dataclasses.replace(
+        _after(job, start),
+        rows=at_once,
+        length=settings.max_length,
+        optimizer=settings.optimizer,
+        accumulates=at_once < rows,
+        remat=job.arguments["runtime"].remat,
+        frozen_layers=settings.frozen_layers,
+    )
+
+
+def _scoring(idle: Workload, settings: ScoreSettings) -> Workload:
+    """With solutions as long as they may be."""
+    tokens = settings.tokens_at_once()
+    if idle.accelerator:
+        tokens = settings.batch_tokens or _ACCELERATOR_TOKENS
+    rows, head = max(1, tokens // settings.max_length), idle.head or "linear"
+    return dataclasses.replace(idle, head=head, rows=rows, length=settings.max_length)
+
+
+def _decoding(idle: Workload, settings: SampleSettings, search: Any) -> Footprint:
+    """From shapes: the cache, the logits with their sorted copies, and weights cast or gathered."""
+    shape, resident, item = idle.architecture, resident_bytes(idle), jnp.dtype(idle.dtype).itemsize
+    rows = max(settings.batch_size, search.n) if search else settings.batch_size
+    a_token = 2 * shape.layers * shape.kv_heads * shape.head_width * item
+    # A search copies its cache whenever it chooses beams.
+    cache = rows * (_PROMPT_TOKENS + settings.max_tokens) * a_token * (2 if search else 1)
+    cast = 0 if idle.dtype == "float32" else resident * item // 4
+    gathered = shape.width * max(shape.vocabulary, shape.mlp_width) * item * (idle.mesh[1] > 1)
+    return Footprint(resident, cache + rows * 4 * shape.vocabulary * 4 + cast + gathered)
+
+
+def _model(source: Any, runtime: RuntimeSettings) -> Workload | None:
+    """The model of a backbone, or the one that a job leaves, with nothing to do yet."""
+    if isinstance(source, Backbone):
+        architecture, head = _described(source, source.pretrained)
+        return Workload(architecture, *_machine(runtime), head=head)
+    if not isinstance(source, Job):
         return None
-    shape, settings = _architecture(job), job.arguments["settings"]
-    runtime = Runtime.create(job.arguments["runtime"])
-    shards = runtime.mesh.shape["fsdp"] * runtime.mesh.shape["tensor"]
-    attention = 2 * (shape.heads + shape.kv_heads) * shape.head_width
-    layer = shape.width * (attention + 3 * shape.mlp_width)
-    embeddings = shape.vocabulary * shape.width * (1 if shape.tied_embeddings else 2)
-    total = (shape.layers * layer + embeddings) * _FLOAT32 / shards
-    item_size = jnp.dtype(runtime.dtype).itemsize
-    if isinstance(settings, TrainSettings):
-        layers = shape.layers - settings.frozen_layers
-        trained = layers * layer + (0 if settings.frozen_layers else embeddings)
-        if (lora := job.arguments.get("lora")) and lora.rank:
-            trained = layers * lora.rank * (7 * shape.width + attention + 3 * shape.mlp_width)
-        # The trained copy, its gradient and two moments.
-        total += 4 * trained * _FLOAT32 / shards
-        rows = math.ceil(settings.batch_size / runtime.row_shards)
-        tokens = min(rows, settings.micro_batch_size or rows) * settings.max_length
-        one_layer = _activations(shape, runtime, settings.max_length)
-        kept = layers * shape.width * item_size + one_layer if runtime.remat else layers * one_layer
-        total += tokens * kept
-    elif isinstance(settings, ScoreSettings):
-        tokens = max(settings.tokens_at_once(), settings.max_length)
-        total += tokens * _activations(shape, runtime, settings.max_length)
-    elif isinstance(settings, SampleSettings):
-        a_token = 2 * shape.layers * shape.kv_heads * shape.head_width * item_size
-        logits = 3 * shape.vocabulary * _FLOAT32
-        total += settings.batch_size * (settings.max_tokens * a_token + logits)
-    return round(total)
+    origin = source.arguments.get("model") or source.arguments.get("models", [None])[0]
+    start = _model(origin, runtime)
+    return start and _after(source, start)
 
 
-def _activations(shape: Architecture, runtime: Runtime, length: int) -> float:
-    """Bytes a token that one layer keeps for the backward pass."""
-    values = 10 * shape.width + 4 * shape.mlp_width
-    size: float = values * jnp.dtype(runtime.dtype).itemsize
-    if runtime.attention == "blockwise":  # It holds the weights of the keys before each query.
-        size += shape.heads * length / 2 * _FLOAT32
-    return size / runtime.mesh.shape["tensor"]
+def _after(job: Job, start: Workload) -> Workload:
+    """With the head and the adapters that a training job adds."""
+    variant = job.arguments.get("variant")
+    head = variant.build().readout.head if variant else start.head
+    return dataclasses.replace(start, head=head, lora=job.arguments.get("lora", start.lora))
 
 
-def _architecture(job: Job) -> Architecture:
-    model = job.arguments.get("model") or job.arguments["models"][0]
-    return model.architecture() if isinstance(model, Backbone) else _architecture(model)
+@functools.cache
+def _described(backbone: Backbone, name: str) -> tuple[Architecture, str]:
+    """`name` is for the cache, since backbones compare equal whatever their names."""
+    readout = read_description(hub.locate(name, weights=False))[1] if name else None
+    return backbone.architecture(), readout.head if readout else ""
+
+
+def _machine(runtime: RuntimeSettings) -> tuple[tuple[int, ...], str, bool]:
+    """The mesh, the dtype, and whether they are an accelerator's.
+
+    Settings that do not suit the CPU at hand are taken to be meant for accelerators elsewhere.
+    """
+    platform, devices = jax.default_backend(), jax.device_count()
+    fixed = math.prod(max(1, size) for size in (runtime.data, runtime.fsdp, runtime.tensor))
+    kernel_is_foreign = runtime.attention not in ("auto", "blockwise")
+    if platform == "cpu" and (fixed > devices or runtime.dtype == "bfloat16" or kernel_is_foreign):
+        platform = "tpu" if runtime.attention == "splash" else "gpu"
+    runtime.attention_on(platform)  # Refuses a kernel that cannot run there.
+    return runtime.mesh_shape(max(devices, fixed)), runtime.dtype_on(platform), platform != "cpu"

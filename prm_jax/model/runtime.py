@@ -4,7 +4,7 @@ import dataclasses
 import importlib
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -97,8 +97,7 @@ class Runtime:
         devices = jax.devices()[: math.prod(shape)]
         if len({device.process_index for device in devices}) < jax.process_count():
             raise UserError(f"A mesh of {shape} leaves a host without a device. Make one size -1.")
-        mesh = jax.make_mesh(shape, (*ROW_AXES, "tensor"), (AxisType.Auto,) * 3, devices=devices)
-        return cls(mesh, dtype, attention, settings.remat)
+        return cls(make_mesh(shape, devices), dtype, attention, settings.remat)
 
     @property
     def row_shards(self) -> int:
@@ -168,6 +167,16 @@ class Runtime:
     def split_rows(self, x: jax.Array) -> jax.Array:
         """Keeps activations split by row, so that FSDP gathers weights and not activations."""
         return jax.lax.with_sharding_constraint(x, self.sharding(ROW_AXES))
+
+
+def make_mesh(shape: tuple[int, ...], devices: Sequence[Any]) -> Mesh:
+    """`shape` counts the devices along the data, fsdp and tensor axes."""
+    return jax.make_mesh(shape, (*ROW_AXES, "tensor"), (AxisType.Auto,) * 3, devices=devices)
+
+
+def abstract_mesh(shape: tuple[int, ...]) -> Any:
+    """A mesh with no devices, which is enough to trace a function and to size its arrays."""
+    return jax.sharding.AbstractMesh(shape, (*ROW_AXES, "tensor"), (AxisType.Auto,) * 3)
 
 
 def _from_host(array: Any, sharding: NamedSharding) -> jax.Array:

@@ -119,7 +119,8 @@ def _full() -> ConfigDict:
     config.stage1, config.train = section(settings), section(settings)
     config.teacher = TeacherSection({"name": "sampled"})
     config.generator.model.pretrained = "Qwen/Qwen2.5-32B-Instruct"
-    config.generator.sample = section(SampleSettings(max_tokens=1680))
+    # This teacher's cache takes 256 KiB a token, so 64 samples would fill half of an 80 GB device.
+    config.generator.sample = section(SampleSettings(max_tokens=1680, batch_size=32))
     config.judge = True
     config.weak = ConfigDict()
     for name, size in [("medium", "7B"), ("small", "1.5B")]:
