@@ -1,14 +1,20 @@
 """Flags that every command which reads or writes a data file shares."""
 
+import contextlib
+from collections.abc import Iterator
 from pathlib import Path
 
 from absl import flags
 
 from prm_jax.data import containers
+from prm_jax.data.progress import progress_folder
 from prm_jax.data.readers import LAYOUTS, ReadOptions
 from prm_jax.data.rendering import unescape
 from prm_jax.data.writing import check_destination
 from prm_jax.errors import UserError
+
+# Flags of any command that can name a file to read. `set` holds the options of plug-ins.
+_INPUT_FLAGS = ("data", "examples", "rated", "labeler", "task", "set")
 
 
 def define_data_flags(flag_values: flags.FlagValues) -> None:
@@ -71,10 +77,34 @@ def define_out_flag(flag_values: flags.FlagValues) -> None:
 
 
 def out_path(flag_values: flags.FlagValues) -> Path:
-    """`--out`, unless writing it would replace a file that `--data` names."""
+    """`--out`, unless writing it would replace a file that the command reads."""
     out = Path(flag_values.out).expanduser()
     check_destination(out)
-    sources = map(Path, containers.parts_of(flag_values.data))
-    if out.exists() and any(source.exists() and out.samefile(source) for source in sources):
-        raise UserError(f"--out={out} would overwrite the input. Choose another name.")
+    written = [path for path in (out, *progress_folder(out).glob("*")) if path.exists()]
+    for source in _inputs(flag_values) if written else ():
+        if source.exists() and any(map(source.samefile, written)):
+            raise UserError(f"--out={out} would overwrite the input. Choose another name.")
+    if _is_a_models(out) or out.suffix == ".sqlite":
+        raise UserError(
+            f"--out={out} would overwrite a model's file or its kept answers. Choose another name."
+        )
     return out
+
+
+def _inputs(flag_values: flags.FlagValues) -> Iterator[Path]:
+    for name in filter(flag_values.__contains__, _INPUT_FLAGS):
+        value = flag_values[name].value
+        for source in [item.partition("=")[2] for item in value] if name == "set" else [value]:
+            with contextlib.suppress(UserError, OSError):  # It names no file.
+                yield from map(Path, containers.parts_of(source))
+
+
+def _is_a_models(path: Path) -> bool:
+    """Told by its folder, since no flag names a LoRA model's base or the hub's local copy."""
+    if not path.exists() or path.name.endswith((".jsonl", ".jsonl.gz")):
+        return False
+    return any(
+        any(place.parent.glob("*.safetensors"))
+        or any(part.startswith("models--") for part in place.parts)
+        for place in (path, path.resolve())
+    )

@@ -3,18 +3,23 @@
 prm-jax grade --data=FILE --out=FILE [--json]
 """
 
+import itertools
 import json
 import logging
+from collections.abc import Iterable
 
 from absl import flags
 
 from prm_jax import grading
-from prm_jax.cli.data_flags import define_data_flags, define_out_flag, out_path, read_options
-from prm_jax.data import readers
-from prm_jax.data.writing import write_solutions
+from prm_jax.cli.data_flags import define_data_flags, define_out_flag, out_path
+from prm_jax.cli.passes import open_input
+from prm_jax.data.chunks import chunks
+from prm_jax.data.progress import resume
 from prm_jax.errors import UserError
 from prm_jax.grading.pool import CPU_SECONDS
+from prm_jax.records import Solution
 
+_CHUNK = 1 << 22  # Characters: thousands of solutions, which keep all the grader's workers busy.
 _log = logging.getLogger(__name__)
 
 
@@ -35,20 +40,34 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 
 def main(flag_values: flags.FlagValues) -> None:
     out = out_path(flag_values)
-    solutions = readers.read(flag_values.data, read_options(flag_values)).solutions
-    if not any(s.steps or s.final_answer for s in solutions):
-        raise UserError(f"{flag_values.data} has no solutions to grade.")
-    graded, counts = grading.grade(solutions, flag_values.time_limit)
-    pairs = zip(solutions, graded, strict=True)
-    if changed := [old for old, new in pairs if old.correct not in (None, new.correct)]:
-        _log.warning(
-            "%d verdicts differ from the file's own and replace them; the first is at %s",
-            len(changed),
-            changed[0].origin,
-        )
-    rows = write_solutions(out, graded)
+    time_limit, example = flag_values.time_limit, ""
+    with open_input(flag_values) as data:
+        _check(data.first_pass(), flag_values.data)
+        with resume(out, ["grade", data.identity, time_limit]) as progress:
+            for chunk in chunks(itertools.islice(data.later_pass(), progress.done, None), _CHUNK):
+                graded, verdicts = grading.grade(chunk, time_limit)
+                pairs = zip(chunk, graded, strict=True)
+                changed = [old for old, new in pairs if old.correct not in (None, new.correct)]
+                if changed and not example:
+                    example = f", as at {changed[0].origin}"
+                progress.add(len(chunk), graded, verdicts | {"changed": len(changed)})
+    if differing := progress.counts["changed"]:
+        _log.warning(f"{differing:,} verdicts differ from the file's own and replace them{example}")
+    counts = {verdict: progress.counts[verdict] for verdict in grading.VERDICTS}
     if flag_values.json:
         print(json.dumps(counts))
     else:
         print(", ".join(f"{count:,} {verdict}" for verdict, count in counts.items()))
-        print(f"Wrote {rows:,} rows to {out}")
+        print(f"Wrote {progress.done:,} rows to {out}")
+
+
+def _check(solutions: Iterable[Solution], source: str) -> None:
+    has_answers, without_gold = False, None
+    for solution in solutions:
+        has_answers |= bool(solution.steps or solution.final_answer)
+        if not without_gold and not (solution.gold_answer or "").strip():
+            without_gold = solution
+    if not has_answers:
+        raise UserError(f"{source} has no solutions to grade.")
+    if without_gold:
+        raise without_gold.error("no gold answer to grade against")

@@ -1,12 +1,11 @@
 """Flags of the commands that borrow a language model, whether it runs here or on a server."""
 
-import dataclasses
 from pathlib import Path
 from typing import Any
 
 from absl import flags
 
-from prm_jax.data import containers, readers
+from prm_jax.data import readers
 from prm_jax.errors import UserError
 from prm_jax.inference.sampler import SampleSettings
 from prm_jax.inference.server import ServerSettings
@@ -33,11 +32,13 @@ _SERVER = {
     "backoff": "Seconds before the first further try, at most. It doubles with each.",
 }
 _RUNTIME = {
+    "data": "Devices that each hold the model; -1 is all that are left.",
     "fsdp": "Devices that share the weights and split the rows.",
     "tensor": "Devices that split each layer.",
     "dtype": "float32 or bfloat16. auto is bfloat16 on an accelerator.",
-    "attention": "blockwise or cudnn. auto is cudnn for bfloat16 on GPU.",
+    "attention": "The attention kernel, by name. auto chooses for the device and the dtype.",
 }
+_RUNTIME_FLAGS = {key: "data_parallel" if key == "data" else key for key in _RUNTIME}
 
 
 def define(flag_values: flags.FlagValues, name: str, default: Any, purpose: str) -> None:
@@ -59,13 +60,21 @@ def define_model_flags(flag_values: flags.FlagValues) -> None:
         ("shots", 4, "How many of those examples."),
         ("seed", 0, "The same seed gives the same results."),
         ("cache", "", "The folder that keeps the model's answers. By default, OUT.cache."),
-        ("data_parallel", -1, "Devices that each hold the model; -1 is all that are left."),
     ]:
         define(flag_values, name, default, purpose)
-    for settings, purposes in [(SampleSettings(), _SAMPLING), (RuntimeSettings(), _RUNTIME)]:
-        for name, purpose in purposes.items():
-            define(flag_values, name, getattr(settings, name), purpose)
+    for name, purpose in _SAMPLING.items():
+        define(flag_values, name, getattr(SampleSettings(), name), purpose)
+    define_runtime_flags(flag_values)
     define_server_flags(flag_values, "server", "The URL of an OpenAI-compatible server.")
+
+
+def define_runtime_flags(flag_values: flags.FlagValues) -> None:
+    for key, name in _RUNTIME_FLAGS.items():
+        define(flag_values, name, getattr(RuntimeSettings(), key), _RUNTIME[key])
+
+
+def runtime_settings(flag_values: flags.FlagValues) -> RuntimeSettings:
+    return RuntimeSettings(**{key: flag_values[name].value for key, name in _RUNTIME_FLAGS.items()})
 
 
 def define_server_flags(flag_values: flags.FlagValues, name: str, purpose: str) -> None:
@@ -78,16 +87,15 @@ def resource_arguments(flag_values: flags.FlagValues, out: Path) -> dict[str, An
     """Those of `open_resources` that the flags above give."""
     if flag_values.seed < 0:
         raise UserError(f"--seed must be 0 or more, not {flag_values.seed}.")
-    runtime = RuntimeSettings(**{name: getattr(flag_values, name) for name in _RUNTIME})
     model, server = model_or_server(flag_values, "model", "server")
     return {
         "folder": Path(flag_values.cache or f"{out}.cache").expanduser(),
         "seed": flag_values.seed,
         "model": model,
         "server": server,
-        "runtime": dataclasses.replace(runtime, data=flag_values.data_parallel),
+        "runtime": runtime_settings(flag_values),
         "sample": SampleSettings(**{name: getattr(flag_values, name) for name in _SAMPLING}),
-        "examples": _examples(flag_values, out),
+        "examples": _examples(flag_values),
     }
 
 
@@ -103,21 +111,13 @@ def model_or_server(
     return Backbone(name, flag_values.delimiter) if name else None, settings
 
 
-def read_other_input(source: str, out: Path) -> list[Solution]:
-    """A file other than `--data`, which `out` may not replace either."""
-    for part in map(Path, containers.parts_of(source)):
-        if out.exists() and part.exists() and out.samefile(part):
-            raise UserError(f"--out={out} would overwrite the input. Choose another name.")
-    return readers.read(source, readers.ReadOptions()).solutions
-
-
-def _examples(flag_values: flags.FlagValues, out: Path) -> list[Solution]:
+def _examples(flag_values: flags.FlagValues) -> list[Solution]:
     """Of the file's first problems, one solution each that is not known to be wrong."""
     if not flag_values.examples:
         return []
     right = (
         one
-        for one in read_other_input(flag_values.examples, out)
+        for one in readers.stream(flag_values.examples)
         if one.steps and one.correct is not False and one.first_error is None
     )
     examples = [first for first, *_ in by_problem(right).values()]

@@ -6,7 +6,8 @@ from pathlib import Path
 from absl import flags
 
 from prm_jax import grading
-from prm_jax.cli.model_flags import define, read_other_input
+from prm_jax.cli.model_flags import define
+from prm_jax.data import readers
 from prm_jax.errors import UserError
 from prm_jax.labelers import Resources, choosing
 from prm_jax.labelers.applying import TRUE_LABELS
@@ -41,7 +42,7 @@ def select(
     """The chosen solutions in the pool's order, and a count of those that could not be chosen."""
     if out.exists():
         raise UserError(f"{out} exists, and may hold ratings. Remove it or choose another name.")
-    earlier = read_other_input(flag_values.rated, out) if flag_values.rated else []
+    earlier = readers.stream(flag_values.rated) if flag_values.rated else []
     rated = {(one.problem, one.steps) for one in earlier}
     with_steps = [one for one in pool if one.steps]
     distinct = {(one.problem, one.steps): one for one in with_steps}

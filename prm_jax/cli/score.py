@@ -1,20 +1,36 @@
 """Scores every step of every solution, and writes the rows back in their order.
 
 prm-jax score --model=FOLDER_OR_HUB_ID --data=FILE --out=FILE
+
+A command that was stopped goes on where it was.
 """
+
+import collections
 
 from absl import flags
 
+from prm_jax import hosts
 from prm_jax.aggregates import AGGREGATES
-from prm_jax.cli.data_flags import define_data_flags, define_out_flag, out_path, read_options
-from prm_jax.data import readers
+from prm_jax.cli import joining
+from prm_jax.cli.data_flags import define_data_flags, define_out_flag, out_path
+from prm_jax.cli.model_flags import define, define_runtime_flags, runtime_settings
+from prm_jax.cli.passes import open_input
 from prm_jax.data.rendering import unescape
-from prm_jax.data.writing import write_solutions
 from prm_jax.errors import UserError
-from prm_jax.inference.scorer import ScoreSettings, score
+from prm_jax.inference.scorer import ScoreSettings
+from prm_jax.inference.stream import resume_together, score_stream
+from prm_jax.jobs.graph import describe
+from prm_jax.model import hub
 from prm_jax.model.folder import Model, load_reward_model
 from prm_jax.model.public import FAMILIES
-from prm_jax.model.runtime import Runtime, RuntimeSettings
+from prm_jax.model.runtime import Runtime
+
+_SCORING = {
+    "max_length": "A solution with more tokens is marked, and scores 0.",
+    "row_length": "Tokens a packed row. Long solutions get longer rows.",
+    "batch_tokens": "Tokens a device takes at once; 0 chooses.",
+    "packing": "tree computes each shared prefix once; flat does not.",
+}
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:
@@ -24,26 +40,10 @@ def define_flags(flag_values: flags.FlagValues) -> None:
     define_model_flags(flag_values)
     define_out_flag(flag_values)
     define_data_flags(flag_values)
-    scoring, runtime = ScoreSettings(), RuntimeSettings()
-    for name, number, purpose in [
-        ("max_length", scoring.max_length, "A solution with more tokens is marked, and scores 0."),
-        ("row_length", scoring.row_length, "Tokens a packed row. Long solutions get longer rows."),
-        ("batch_tokens", scoring.batch_tokens, "Tokens a device takes at once; 0 chooses."),
-        (
-            "data_parallel",
-            runtime.data,
-            "Devices that each hold the model; -1 is all that are left.",
-        ),
-        ("fsdp", runtime.fsdp, "Devices that share the weights and split the rows."),
-        ("tensor", runtime.tensor, "Devices that split each layer."),
-    ]:
-        flags.DEFINE_integer(name, number, purpose, flag_values=flag_values)
-    for name, text, purpose in [
-        ("packing", scoring.packing, "tree computes each shared prefix once; flat does not."),
-        ("dtype", runtime.dtype, "float32 or bfloat16. auto is bfloat16 on an accelerator."),
-        ("attention", runtime.attention, "blockwise or cudnn. auto is cudnn for bfloat16 on GPU."),
-    ]:
-        flags.DEFINE_string(name, text, purpose, flag_values=flag_values)
+    define_runtime_flags(flag_values)
+    joining.define_flags(flag_values)
+    for name, purpose in _SCORING.items():
+        define(flag_values, name, getattr(ScoreSettings(), name), purpose)
 
 
 def define_model_flags(flag_values: flags.FlagValues) -> None:
@@ -79,25 +79,25 @@ def model_from_flags(flag_values: flags.FlagValues, runtime: Runtime, compact: b
 
 
 def main(flag_values: flags.FlagValues) -> None:
+    with joining.joined(flag_values):
+        _score(flag_values)
+
+
+def _score(flag_values: flags.FlagValues) -> None:
     # Whatever is cheap to check comes before the model, which can take minutes to load.
     out = out_path(flag_values)
-    settings = ScoreSettings(
-        max_length=flag_values.max_length,
-        row_length=flag_values.row_length,
-        batch_tokens=flag_values.batch_tokens,
-        packing=flag_values.packing,
-    )
-    runtime = Runtime.create(
-        RuntimeSettings(
-            data=flag_values.data_parallel,
-            fsdp=flag_values.fsdp,
-            tensor=flag_values.tensor,
-            dtype=flag_values.dtype,
-            attention=flag_values.attention,
-        )
-    )
-    solutions = readers.read(flag_values.data, read_options(flag_values)).solutions
-    if not any(solution.steps for solution in solutions):
-        raise UserError(f"{flag_values.data} has no solutions to score.")
-    scored = score(model_from_flags(flag_values, runtime, compact=True), solutions, settings)
-    print(f"Wrote {write_solutions(out, scored):,} scored rows to {out}")
+    settings = ScoreSettings(**{name: flag_values[name].value for name in _SCORING})
+    runtime = Runtime.create(runtime_settings(flag_values))
+    with open_input(flag_values) as data:
+        has_steps = collections.Counter(bool(solution.steps) for solution in data.first_pass())
+        if not has_steps[True]:
+            raise UserError(f"{flag_values.data} has no solutions to score.")
+        reading = [flag_values[name].value for name in ("family", "separator", "aggregate")]
+        model = [hub.revision(flag_values.model), *reading, runtime.dtype]
+        with resume_together(out, ["score", data.identity, model, describe(settings)]) as progress:
+            opened = model_from_flags(flag_values, runtime, compact=True)
+            score_stream(opened, data.later_pass, settings, progress, total=has_steps.total())
+    if hosts.is_first():
+        print(f"Wrote {progress.done:,} scored rows to {out}")
+        if truncated := progress.counts["truncated"]:
+            print(f"{truncated:,} exceed --max_length, are marked `truncated`, and score 0")

@@ -15,6 +15,7 @@ from absl import flags
 from prm_jax import evaluation, grading
 from prm_jax.aggregates import AGGREGATES
 from prm_jax.cli.data_flags import define_data_flags, define_out_flag, out_path, read_options
+from prm_jax.cli.model_flags import define_runtime_flags, runtime_settings
 from prm_jax.cli.score import define_model_flags, model_from_flags
 from prm_jax.data import readers, splits
 from prm_jax.data.writing import write_solutions
@@ -25,7 +26,7 @@ from prm_jax.inference.scorer import ScoreSettings
 from prm_jax.inference.search import search
 from prm_jax.inference.search_selection import METHODS, SearchSettings
 from prm_jax.jobs.backbone import Backbone
-from prm_jax.model.runtime import Runtime, RuntimeSettings
+from prm_jax.model.runtime import Runtime
 from prm_jax.records import Problem, Solution, by_problem
 
 _log = logging.getLogger(__name__)
@@ -45,7 +46,8 @@ def define_flags(flag_values: flags.FlagValues) -> None:
     define_model_flags(flag_values)
     define_out_flag(flag_values)
     define_data_flags(flag_values)
-    searching, sampling, runtime = SearchSettings(), SampleSettings(), RuntimeSettings()
+    define_runtime_flags(flag_values)
+    searching, sampling = SearchSettings(), SampleSettings()
     for name, text, choices, purpose in [
         ("method", searching.method, METHODS, "Beam search, or diverse verifier tree search."),
         ("prefix_score", searching.prefix_score, AGGREGATES, "How step scores rank an open beam."),
@@ -63,9 +65,6 @@ def define_flags(flag_values: flags.FlagValues) -> None:
         ("batch_size", sampling.batch_size, "About how many beams a device holds; at least n."),
         ("problems", 0, "Search a seeded subset of this many problems; 0 is all."),
         ("seed", 0, "Of the search. It does not change the subset."),
-        ("data_parallel", runtime.data, "Devices that each hold the models; -1 is all left."),
-        ("fsdp", runtime.fsdp, "Devices that share the weights and split the rows."),
-        ("tensor", runtime.tensor, "Devices that split each layer."),
     ]:
         flags.DEFINE_integer(name, number, purpose, flag_values=flag_values)
     for name, value, purpose in [
@@ -73,11 +72,8 @@ def define_flags(flag_values: flags.FlagValues) -> None:
         ("top_p", sampling.top_p, "Draw from the likeliest tokens that add up to this chance."),
     ]:
         flags.DEFINE_float(name, value, purpose, flag_values=flag_values)
-    for name, text, purpose in [
-        ("delimiter", "", "Ends the generator's steps. By default its own, else a blank line."),
-        ("dtype", runtime.dtype, "float32 or bfloat16. auto is bfloat16 on an accelerator."),
-    ]:
-        flags.DEFINE_string(name, text, purpose, flag_values=flag_values)
+    purpose = "Ends the generator's steps. By default its own, else a blank line."
+    flags.DEFINE_string("delimiter", "", purpose, flag_values=flag_values)
     flags.DEFINE_bool("json", False, "Print the summary as JSON.", flag_values=flag_values)
 
 
@@ -94,9 +90,7 @@ def main(flag_values: flags.FlagValues) -> None:
     scoring = ScoreSettings(max_length=flag_values.max_length)
     if not flag_values.generator:
         raise UserError("--generator needs a folder or a hub name.")
-    runtime = Runtime.create(
-        RuntimeSettings(data=flag_values.data_parallel, **named("fsdp", "tensor", "dtype"))
-    )
+    runtime = Runtime.create(runtime_settings(flag_values))
     problems = _problems(flag_values)
     reward_model = model_from_flags(flag_values, runtime, compact=True)
     generator = Backbone(flag_values.generator, flag_values.delimiter).open(runtime, 0)

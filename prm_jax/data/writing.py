@@ -62,6 +62,26 @@ def as_row(solution: Solution) -> dict[str, Any]:
     return row | dict(solution.extra)
 
 
+def as_line(row: dict[str, Any]) -> bytes:
+    line = json.dumps(row, ensure_ascii=False, default=_as_json) + "\n"
+    return line.encode(errors="backslashreplace")
+
+
+def write_lines(path: str | Path, lines: Iterable[bytes]) -> int:
+    """Gzipped if the name ends in `.gz`. Returns the number of lines."""
+    check_destination(path)
+    count = 0
+    with files.atomic(path) as scratch, contextlib.ExitStack() as stack:
+        file: io.BufferedIOBase = stack.enter_context(open(scratch, "wb"))
+        if str(path).endswith(".gz"):
+            # Without a name and a date in it, equal solutions give an equal fingerprint.
+            file = stack.enter_context(gzip.GzipFile("", "wb", fileobj=file, mtime=0))
+        for line in lines:
+            file.write(line)
+            count += 1
+    return count
+
+
 def read_back(path: Path) -> Iterator[Solution]:
     """What `write_solutions` wrote for our own later use. Unchecked, and so four times faster."""
     with path.open(encoding="utf-8") as file:
@@ -114,18 +134,7 @@ def _as_trl(
 
 
 def _write_rows(path: str | Path, rows: Iterable[dict[str, Any]]) -> int:
-    check_destination(path)
-    count = 0
-    with files.atomic(path) as scratch, contextlib.ExitStack() as stack:
-        file: io.BufferedIOBase = stack.enter_context(open(scratch, "wb"))
-        if str(path).endswith(".gz"):
-            # Without a name and a date in it, equal solutions give an equal fingerprint.
-            file = stack.enter_context(gzip.GzipFile("", "wb", fileobj=file, mtime=0))
-        for row in rows:
-            line = json.dumps(row, ensure_ascii=False, default=_as_json) + "\n"
-            file.write(line.encode(errors="backslashreplace"))
-            count += 1
-    return count
+    return write_lines(path, map(as_line, rows))
 
 
 def _as_json(value: Any) -> Any:

@@ -74,16 +74,24 @@ def solutions_file(folder: Path) -> Path:
     return folder / _SOLUTIONS
 
 
+def stream_solutions(folder: Path) -> Iterator[Solution]:
+    return read_back(folder / _SOLUTIONS)
+
+
 def load_solutions(folder: Path) -> list[Solution]:
-    return list(read_back(folder / _SOLUTIONS))
+    return list(stream_solutions(folder))
 
 
 def save_solutions(folder: Path, solutions: Sequence[Solution]) -> Metrics:
     """Writes a job's solutions, and returns their counts."""
     write_solutions(folder / _SOLUTIONS, solutions)
+    return {"problems": len(by_problem(solutions))} | count_solutions(solutions)
+
+
+def count_solutions(solutions: Sequence[Solution]) -> dict[str, int]:
+    """Counts that add up over the chunks of a file."""
     graded = [solution.correct for solution in solutions if solution.correct is not None]
     return {
-        "problems": len(by_problem(solutions)),
         "solutions": len(solutions),
         "ratings": sum(weight > 0 for solution in solutions for weight in solution.weights),
         "graded": len(graded),
@@ -152,7 +160,7 @@ def count_overlap(
 ) -> Metrics:
     """Warns of problems that are in two of the three sets."""
     problems = {
-        name: {solution.problem for folder in folders for solution in load_solutions(folder)}
+        name: {solution.problem for folder in folders for solution in stream_solutions(folder)}
         for name, folders in [("test", test), ("validation", validation), ("training", train)]
     }
     warnings = []

@@ -1,17 +1,27 @@
 """Stages that run a trained model."""
 
+import collections
 import dataclasses
+import functools
 from pathlib import Path
 
 from prm_jax import grading
+from prm_jax.data.readers import fingerprint
 from prm_jax.inference.sampler import SampleSettings, sample
-from prm_jax.inference.scorer import ScoreSettings, score
+from prm_jax.inference.scorer import ScoreSettings
+from prm_jax.inference.stream import resume_together, sample_chunks, score_stream
 from prm_jax.jobs.backbone import Backbone, open_model
-from prm_jax.jobs.data import load_solutions, save_solutions
+from prm_jax.jobs.data import (
+    count_solutions,
+    load_solutions,
+    save_solutions,
+    solutions_file,
+    stream_solutions,
+)
 from prm_jax.jobs.graph import Metrics, stage
 from prm_jax.jobs.plugin import Plugin
 from prm_jax.model.runtime import RuntimeSettings
-from prm_jax.records import NEUTRAL, Problem, by_problem
+from prm_jax.records import NEUTRAL, Problem
 
 
 @stage(version=1)
@@ -30,14 +40,18 @@ def sample_pool(
     Args:
       task: If it has an exact checker, that labels their steps.
     """
-    pool = sample(open_model(model, runtime), load_problems(data), samples, settings, seed)
-    pool, _ = grading.grade(pool)
-    metrics: Metrics = {}
-    if check_steps := task and task.build().check_steps:
-        pool = [dataclasses.replace(one, labels=check_steps(one)) for one in pool]
-        lucky = [one for one in pool if one.correct and one.first_error is not None]
-        metrics["correct_by_wrong_steps"] = len(lucky)
-    return metrics | save_solutions(folder, pool)
+    problems, check_steps = load_problems(data), task and task.build().check_steps
+    with resume_together(solutions_file(folder), _identity(folder, data)) as progress:
+        opened = open_model(model, runtime)
+        for done, pool in sample_chunks(opened, problems, samples, settings, seed, progress):
+            pool, _ = grading.grade(pool)
+            counts = {}
+            if check_steps:
+                pool = [dataclasses.replace(one, labels=check_steps(one)) for one in pool]
+                lucky = [one for one in pool if one.correct and one.first_error is not None]
+                counts["correct_by_wrong_steps"] = len(lucky)
+            progress.add(done, pool, counts | count_solutions(pool))
+    return {"problems": len(problems), **count_solutions([]), **progress.counts}
 
 
 @stage(version=1)
@@ -76,21 +90,29 @@ def score_solutions(
     """Args:
     neutral: Reads the model's neutral class as `positive` or `negative`, whatever it stores.
     """
-    opened, solutions = open_model(model, runtime), load_solutions(data)
+    read = functools.partial(stream_solutions, data)
+    sizes = collections.Counter(solution.problem for solution in read())
+    opened = open_model(model, runtime)
     if neutral and opened.readout:
         right = ("positive", NEUTRAL) if neutral == "positive" else ("positive",)
         opened = dataclasses.replace(
             opened, readout=dataclasses.replace(opened.readout, right=right)
         )
-    scored = score(opened, solutions, settings)
-    truncated = sum("truncated" in solution.extra for solution in scored)
-    return save_solutions(folder, scored) | {"truncated": truncated}
+    with resume_together(solutions_file(folder), _identity(folder, data)) as progress:
+        score_stream(opened, read, settings, progress, count_solutions, sizes.total())
+    return {"problems": len(sizes), **count_solutions([]), "truncated": 0, **progress.counts}
 
 
 def load_problems(folder: Path) -> list[Problem]:
-    problems = []
-    for text, (first, *_) in by_problem(load_solutions(folder)).items():
-        if first.gold_answer is None:
-            raise first.error("samples cannot be graded, for this problem has no gold answer")
-        problems.append(Problem(text, first.gold_answer, first.extra))
-    return problems
+    problems: dict[str, Problem] = {}
+    for one in stream_solutions(folder):
+        if one.problem not in problems:
+            if one.gold_answer is None or not one.gold_answer.strip():
+                raise one.error("samples cannot be graded, for this problem has no gold answer")
+            problems[one.problem] = Problem(one.problem, one.gold_answer, one.extra)
+    return list(problems.values())
+
+
+def _identity(folder: Path, data: Path) -> list[str]:
+    """A job's folder is named after the hash of its model and settings."""
+    return [folder.name, fingerprint(solutions_file(data))]
