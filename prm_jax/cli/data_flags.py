@@ -93,7 +93,7 @@ def out_path(flag_values: flags.FlagValues) -> Path:
 
 def _inputs(flag_values: flags.FlagValues) -> Iterator[Path]:
     for name in filter(flag_values.__contains__, _INPUT_FLAGS):
-        value = flag_values[name].value
+        value = getattr(flag_values, name)
         for source in [item.partition("=")[2] for item in value] if name == "set" else [value]:
             with contextlib.suppress(UserError, OSError):  # It names no file.
                 yield from map(Path, containers.parts_of(source))

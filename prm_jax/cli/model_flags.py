@@ -74,7 +74,9 @@ def define_runtime_flags(flag_values: flags.FlagValues) -> None:
 
 
 def runtime_settings(flag_values: flags.FlagValues) -> RuntimeSettings:
-    return RuntimeSettings(**{key: flag_values[name].value for key, name in _RUNTIME_FLAGS.items()})
+    return RuntimeSettings(
+        **{key: getattr(flag_values, name) for key, name in _RUNTIME_FLAGS.items()}
+    )
 
 
 def define_server_flags(flag_values: flags.FlagValues, name: str, purpose: str) -> None:

@@ -86,7 +86,7 @@ def main(flag_values: flags.FlagValues) -> None:
 def _score(flag_values: flags.FlagValues) -> None:
     # Whatever is cheap to check comes before the model, which can take minutes to load.
     out = out_path(flag_values)
-    settings = ScoreSettings(**{name: flag_values[name].value for name in _SCORING})
+    settings = ScoreSettings(**{name: getattr(flag_values, name) for name in _SCORING})
     runtime = Runtime.create(runtime_settings(flag_values))
     with open_input(flag_values) as data:
         has_steps = collections.Counter(bool(solution.steps) for solution in data.first_pass())
