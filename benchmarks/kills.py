@@ -3,24 +3,31 @@
   python benchmarks/kills.py --folder=runs/kills --seeds=0,1,2 --kills=12
 
 Each seed is one run, which gets SIGKILL `--kills` times and is started again with the same
-command. Moments are drawn by stage, since a moment drawn from the clock would mostly hit imports.
+command. Moments are drawn by stage, so that the short stages get their share.
+The unbroken run is kept for further seeds, so use a new folder once the code has changed.
 """
 
 import argparse
 import collections
 import itertools
+import multiprocessing
+import os
 import random
 import re
 import shutil
-import subprocess
+import statistics
 import sys
-import threading
 import time
 from pathlib import Path
 from typing import NamedTuple
 
-_LAUNCH = Path(__file__).parents[1] / "launch.py"
-_JOB = re.compile(r"\[(\d+)/(\d+)\] (\S+)")
+from prm_jax import files
+from prm_jax.cli import main as cli
+
+# Each launch is a new process, forked from one that has done the imports and nothing else.
+_CONTEXT = multiprocessing.get_context("forkserver")
+_CONTEXT.set_forkserver_preload(["prm_jax.cli.run", "prm_jax.report.trials"])
+_JOB = re.compile(r"\[\d+/\d+\] (\S+)\n")
 _STAGES = {"sample": "sampling", "label": "labelling", "train": "training", "score": "scoring"}
 _AIMS = (*_STAGES.values(), "saving", "reporting")
 _REPORT = "report"
@@ -36,19 +43,21 @@ class Moment(NamedTuple):
 
 class Launch:
     def __init__(self, workdir: Path, flags: list[str]) -> None:
-        command = [sys.executable, str(_LAUNCH), f"--workdir={workdir}", *flags]
-        self.process = subprocess.Popen(
-            command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+        self.workdir, self.log, self.begun = (
+            workdir,
+            workdir.with_suffix(".log"),
+            dict[str, float](),
         )
-        self.workdir, self.said, self.begun = workdir, "", dict[str, float]()
-        self._reader = threading.Thread(target=self._read)
-        self._reader.start()
+        files.write_text(self.log, "")
+        arguments = [f"--workdir={workdir}", *flags]
+        self.process = _CONTEXT.Process(target=_run, args=(arguments, self.log))
+        self.process.start()
 
     def finish(self) -> None:
-        self.process.wait()
-        self._reader.join()
-        if self.process.returncode:
-            raise SystemExit(f"The run failed:\n{self.said}")
+        while self._goes_on():
+            pass
+        if self.process.exitcode:
+            raise SystemExit(f"The run failed:\n{self.log.read_text()}")
 
     def kill_at(self, moment: Moment, order: list[str]) -> str:
         """The stage that the kill hit, judged by what it left."""
@@ -56,17 +65,19 @@ class Launch:
 
         def has_come() -> bool:
             if moment.job == _REPORT:
-                return (self.workdir / "jobs" / order[-2] / "job.json").exists() and bool(self.said)
+                last = self.workdir / "jobs" / order[-2] / "job.json"
+                return last.exists() and "finished already" in self.log.read_text()
             if moment.saving and not (folder / "job.json").exists():
                 return moment.job in self.begun and _is_saving(folder)
             return bool(later & set(self.begun))
 
-        while self.process.poll() is None and not has_come():
-            time.sleep(0.002)
+        while self._goes_on() and not has_come():
+            pass
         time.sleep(moment.delay)
         self.process.kill()
-        self._reader.join()
-        if self.process.wait() >= 0:
+        self.process.join()
+        self._goes_on()
+        if self.process.exitcode == 0:
             return "nothing"
         for job in order[:-1]:
             if not (self.workdir / "jobs" / job / "job.json").exists():
@@ -75,11 +86,19 @@ class Launch:
                 return "saving" if saving else stage
         return "reporting"
 
-    def _read(self) -> None:
-        for line in self.process.stderr or ():
-            self.said += line
-            if found := _JOB.match(line):
-                self.begun[found[3]] = time.monotonic()
+    def _goes_on(self) -> bool:
+        """Waits a moment, and notes the jobs that have begun."""
+        self.process.join(0.01)
+        for job in _JOB.findall(self.log.read_text()):
+            self.begun.setdefault(job, time.monotonic())
+        return self.process.is_alive()
+
+
+def _run(arguments: list[str], log: Path) -> None:
+    with log.open("a") as file:
+        os.dup2(file.fileno(), 1)
+        os.dup2(file.fileno(), 2)
+    sys.exit(cli.main(arguments))
 
 
 def _stage(job: str) -> str:
@@ -93,6 +112,9 @@ def _is_saving(folder: Path) -> bool:
 
 def _durations(workdir: Path, flags: list[str]) -> dict[str, float]:
     """Runs without a kill, and gives the seconds of each job and of the report, in order."""
+    timed = workdir / "seconds.json"
+    if timed.exists() and (stored := files.read_versioned(timed, 1))["flags"] == flags:
+        return stored["seconds"]
     shutil.rmtree(workdir, ignore_errors=True)
     launch = Launch(workdir, flags)
     launch.finish()
@@ -101,7 +123,9 @@ def _durations(workdir: Path, flags: list[str]) -> dict[str, float]:
     starts = [*launch.begun.values()]
     seconds = [b - a for a, b in itertools.pairwise(starts)]
     report = (workdir / "reports" / "latest.json").stat().st_mtime - ends[-1]
-    return dict(zip([*begun, _REPORT], [*seconds, ends[-1] - ends[-2], report], strict=True))
+    by_job = dict(zip([*begun, _REPORT], [*seconds, ends[-1] - ends[-2], report], strict=True))
+    files.write_versioned(timed, {"flags": flags, "seconds": by_job}, 1)
+    return by_job
 
 
 def _moments(seed: int, kills: int, durations: dict[str, float]) -> list[Moment]:
@@ -109,10 +133,9 @@ def _moments(seed: int, kills: int, durations: dict[str, float]) -> list[Moment]
     for aim in itertools.islice(itertools.cycle(_AIMS), kills):
         saving = aim == "saving"
         if jobs := [job for job in durations if _stage(job) == ("training" if saving else aim)]:
-            job = draw.choice(jobs)
-            moments.append(
-                Moment(job, draw.random() * (0.02 if saving else durations[job]), saving)
-            )
+            # The median, since a stage's first job also compiles, which it need not do again.
+            longest = 0.05 if saving else statistics.median(durations[job] for job in jobs)
+            moments.append(Moment(draw.choice(jobs), draw.random() * longest, saving))
     return sorted(moments, key=lambda one: (list(durations).index(one.job), one.saving, one.delay))
 
 

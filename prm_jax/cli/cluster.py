@@ -88,6 +88,8 @@ class Cluster:
             _wave(executor, workdir, ready[:most], arguments)
 
     def _executor(self, workdir: Workdir) -> Any:
+        # Or importing it closes every log handler of this process.
+        os.environ.setdefault("SUBMITIT_LOG_LEVEL", "NOCONFIG")
         try:
             import submitit
         except ImportError as error:

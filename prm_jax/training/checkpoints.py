@@ -16,6 +16,15 @@ FORMAT_VERSION = 2
 _log = logging.getLogger(__name__)
 
 
+def _is_news(record: logging.LogRecord) -> bool:
+    """A failed save is raised once. Orbax would also log a traceback for every array."""
+    return "orbax-checkpoint-tmp" not in f"{record.getMessage()} {record.exc_info}"
+
+
+logging.getLogger("asyncio").addFilter(_is_news)
+logging.getLogger("absl").addFilter(_is_news)
+
+
 class DamagedError(UserError):
     """A checkpoint does not give back what was saved."""
 

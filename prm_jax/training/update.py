@@ -109,8 +109,7 @@ class Updater:
         metrics = {"loss": loss, "gradient_norm": optax.tree.norm(gradient)}
         # Weights that are not finite could no longer show which rows were at fault.
         finite = jnp.isfinite(loss) & jnp.isfinite(metrics["gradient_norm"])
-        params = optax.tree.where(finite, params, state.params)
-        return self._sharded(State(params, optimizer)), metrics
+        return self._sharded(optax.tree.where(finite, State(params, optimizer), state)), metrics
 
     @functools.partial(jax.jit, static_argnums=0)
     def total_loss(self, params: Params, batch: Batch) -> Array:

@@ -150,7 +150,7 @@ def test_submitit_requeues_a_job_and_gives_the_results_of_a_plain_run(run, tmp_p
     run.check_equal(tmp_path / "run")
     logs = [path.read_text() for path in tmp_path.glob("run/cluster/*.out")]
     assert len(logs) == 2
-    assert sum("Saved after update 3" in log and "Requeued" in log for log in logs) == 1
+    assert sum("Saved after update 3" in log and "is preempted" in log for log in logs) == 1
 
 
 def test_slurm_gets_an_array_that_is_planned_for_its_devices(tmp_path, cli, monkeypatch):
