@@ -1,6 +1,6 @@
 """Prints the memory a device that jobs on Qwen2.5-7B need, as `--dry_run` estimates it.
 
-  python benchmarks/memory.py [--cases=fsdp,lora] [--every_layer]
+  python benchmarks/memory.py [--cases=fsdp,lora] [--layers=12] [--every_layer]
 
 It needs no weights and no accelerator. It fails if `fsdp` or `lora` does not fit 80 GB.
 """
@@ -37,7 +37,8 @@ QWEN_7B = {
 }
 
 _CASES = flags.DEFINE_list("cases", [], "Which to estimate. By default, all.")
-_EVERY_LAYER = flags.DEFINE_bool("every_layer", False, "Compile all 28 layers, not 2 and 4.")
+_LAYERS = flags.DEFINE_integer("layers", 0, "Keep only this many of the 28 layers.")
+_EVERY_LAYER = flags.DEFINE_bool("every_layer", False, "Compile them all, and do not extrapolate.")
 
 
 def cases(backbone: Backbone) -> dict[str, Job]:
@@ -71,7 +72,7 @@ def main(_: Sequence[str]) -> int:
     totals = {}
     with tempfile.TemporaryDirectory() as folder:
         (Path(folder) / "config.json").write_text(json.dumps(QWEN_7B), encoding="utf-8")
-        jobs = cases(Backbone(folder))
+        jobs = cases(Backbone(folder, keep_layers=_LAYERS.value))
         for name in set(_CASES.value) - set(jobs):
             raise app.UsageError(f"No case {name!r}. Choose from: {', '.join(jobs)}.")
         print(f"{'GiB a device':12} {'devices':>8} {'resident':>8} {'working':>8} {'total':>8}")

@@ -126,7 +126,7 @@ def _in_subprocess(workloads: list[Workload]) -> list[int]:
 
 
 def _working_bytes(stored: dict[str, Any]) -> int:
-    nested = {
+    nested: dict[str, Any] = {
         "architecture": Architecture(**stored["architecture"] | {"rope_scaling": None}),
         "lora": LoraSettings(**stored["lora"]),
         "mesh": tuple(stored["mesh"]),

@@ -22,7 +22,7 @@ from prm_jax.training.language import LanguageBatch, LanguageLoss
 from prm_jax.training.reward import RewardBatch, RewardLoss
 from prm_jax.training.update import State, Updater
 
-Weights = dict[str, jax.ShapeDtypeStruct]
+Weights = dict[str, Any]  # Each a `jax.ShapeDtypeStruct`, which stands for an array.
 
 _SOLUTIONS = 32  # In a row. Their targets are small beside all else, so a guess will do.
 
