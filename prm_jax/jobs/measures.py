@@ -80,6 +80,8 @@ def measure_steps(
     if minus is None:
         return metrics | {"auroc": evaluation.step_auroc(loaded)}
     others = [_up_to_first_error(run) for run in minus]
+    if not all(map(_has_both_kinds, others)):
+        return metrics
     return metrics | {"auroc": evaluation.step_auroc_difference(loaded, others)}
 
 
@@ -148,9 +150,13 @@ def score_by_position(folder: Path, train: Path, scored: Path) -> Metrics:
     """The baseline that knows only a step's position and length.
 
     It scores the very steps that a model could in `scored`, so that the two compare fairly.
+    Training steps that are all right or all wrong teach it nothing, and it scores none.
     """
-    by_model = load_solutions(scored)
-    by_baseline = evaluation.position_length_baseline(_up_to_first_error(train), by_model)
+    by_model, taught = load_solutions(scored), _up_to_first_error(train)
+    if len({rating.right for rating in evaluation.steps.ratings(taught)}) < 2:
+        blank = [dataclasses.replace(one, step_scores=(None,) * len(one.steps)) for one in by_model]
+        return save_solutions(folder, blank) | {"fitted": False}
+    by_baseline = evaluation.position_length_baseline(taught, by_model)
     masked = []
     for model, baseline in zip(by_model, by_baseline, strict=True):
         pairs = zip(model.step_scores or (), baseline.step_scores or (), strict=True)

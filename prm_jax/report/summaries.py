@@ -117,6 +117,8 @@ def _note(job: Job, metrics: dict) -> str:
             )
     if job.stage is inference.score_solutions and metrics["truncated"]:
         return f"`{job.name}`: {metrics['truncated']:,} solutions were too long, and score 0."
+    if job.stage is measures.score_by_position and not metrics.get("fitted", True):
+        return "The position and length baseline needs both right and wrong training steps."
     if job.stage is measures.measure_steps:
         if metrics["auroc"] is None:
             return "There is no step AUROC: it needs both right and wrong labelled steps."

@@ -1,6 +1,7 @@
 import csv
 import itertools
 import json
+import shutil
 
 import pytest
 
@@ -16,6 +17,7 @@ from prm_jax.jobs.workdir import Workdir
 from prm_jax.model.folder import save_model
 from prm_jax.report import summaries
 from prm_jax.tasks.arithmetic import build as build_task
+from tests.gaps import figures
 from tests.tiny import tiny_model
 
 ONE_DEVICE = "--config.runtime.data=1"
@@ -69,6 +71,22 @@ def test_results_have_the_documented_shape(workdir):
         assert value["process-outcome", "4"] == pytest.approx(gap)
     assert (workdir / "best_of_n.png").read_bytes().startswith(b"\x89PNG")
     assert "over 2 seeds" in (workdir / "report.md").read_text()
+
+
+def test_a_lost_seed_or_rate_costs_only_its_own_figures(workdir, tmp_path):
+    workdir = shutil.copytree(workdir, tmp_path / "copy", symlinks=True)
+    config = load_config("outcome_vs_process:smoke", {"seeds": "(0,1)", "runtime.data": "1"})
+    plan = plugins.load("experiments", config.experiment).plan(config)
+    whole, left = (figures(workdir, plan, x) for x in (None, "choose-outcome-seed0"))
+    for arm in ("outcome", "process-outcome"):
+        assert ("best_of_n", arm, 0, 4, "accuracy", "{}") not in left
+        of_seed_1 = whole["best_of_n", arm, 1, 4, "accuracy", "{}"]
+        assert left["best_of_n", arm, "all", 4, "accuracy", "{}"] == of_seed_1
+    untouched = {key for key in whole if key[1] == "process"}
+    assert all(left[key] == whole[key] for key in untouched)
+    left = figures(workdir, plan, "train-process-lr0.01-seed0")
+    assert {key[3] for key in left if key[:3] == ("learning_rate", "process", 0)} == {0.02}
+    assert ("best_of_n", "process", 0, 4, "accuracy", "{}") in left
 
 
 def test_the_table_follows_from_the_stored_scores(workdir):
