@@ -23,7 +23,7 @@ def get_config() -> ConfigDict:
     config.score = section(ScoreSettings())
     if jax.default_backend() == "cpu":
         config.runtime = section(RuntimeSettings())
-        config.train = section(TrainSettings(batch_size=1, learning_rate=5e-5))
+        config.train = section(TrainSettings(batch_size=1, learning_rate=5e-5, drop_tails=True))
         config.data.validation_problems = 20
     else:
         config.runtime, config.train = map(section, on_accelerators(jax.device_count()))
@@ -33,4 +33,4 @@ def get_config() -> ConfigDict:
 def on_accelerators(devices: int) -> tuple[RuntimeSettings, TrainSettings]:
     """By estimate, a 7B model fits eight devices of 80 GB with these, and one under LoRA."""
     runtime = RuntimeSettings(data=1, fsdp=-1, remat=True)
-    return runtime, TrainSettings(batch_size=max(8, devices), max_length=4096)
+    return runtime, TrainSettings(batch_size=max(8, devices), max_length=4096, drop_tails=True)

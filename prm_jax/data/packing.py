@@ -7,6 +7,7 @@ follows the prefix that it shares with the one before.
 """
 
 import bisect
+import collections
 import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -17,6 +18,9 @@ from prm_jax.data.rendering import Rendered
 
 # NumPy's on the host and JAX's in a compiled function. Naming both would import JAX here.
 AnyArray = Any
+
+_FULL_ENOUGH = 0.98
+_SHORTEST_TOPPED_UP = 512  # In shorter rows, a repeated problem would take much of each gap.
 
 
 class Tokens(NamedTuple):
@@ -66,7 +70,7 @@ class Packing:
             (sum(len(self.rendered[index]) - shared for index, shared in row) for row in self.rows),
             default=1,
         )
-        return dataclasses.replace(self, length=min(self.length, 1 << (used - 1).bit_length()))
+        return dataclasses.replace(self, length=min(self.length, power_of_two(used)))
 
     def lay_out(self, row: Row) -> tuple[Tokens, list[np.ndarray]]:
         """The row's tokens, and for each of its solutions the row index of each of its tokens."""
@@ -88,6 +92,11 @@ class Packing:
         return Tokens(ids, positions, visible_until), paths
 
 
+def power_of_two(at_least: int) -> int:
+    """Sizes that grow by doubling keep the compiled shapes few."""
+    return 1 << max(0, at_least - 1).bit_length()
+
+
 def pack(
     rendered: Sequence[Rendered], length: int, *, share: bool = True, seed: int = 0
 ) -> Packing:
@@ -106,7 +115,12 @@ def pack(
         groups.setdefault(one.prompt.tobytes() if share else index, []).append(index)
     trees = [tree for group in groups.values() for tree in _trees(rendered, group, length)]
     shuffled = [trees[i] for i in np.random.default_rng(seed).permutation(len(trees))]
-    return Packing(rendered, _best_fit(shuffled, length), length)
+    rows = _best_fit(shuffled, length)
+    if length >= _SHORTEST_TOPPED_UP:
+        rows = _topped_up(rendered, rows, length)
+    return Packing(
+        rendered, [tuple(b for tree in row for b in tree.branches) for row in rows], length
+    )
 
 
 class _Tree(NamedTuple):
@@ -116,18 +130,22 @@ class _Tree(NamedTuple):
 
 def _trees(rendered: Sequence[Rendered], group: list[int], length: int) -> Iterator[_Tree]:
     """One problem's tree, split between solutions wherever it outgrows a row."""
-    ids = {index: rendered[index].ids for index in group}
-    size, previous = 0, np.zeros(0, np.int32)
-    branches: list[Branch] = []
-    for index in sorted(group, key=lambda index: ids[index].tobytes()):
-        shared = _common_prefix(previous, ids[index])
-        if size + len(ids[index]) - shared > length:
-            yield _Tree(size, branches)
-            size, branches, shared = 0, [], 0
-        branches.append(Branch(index, shared))
-        size += len(ids[index]) - shared
-        previous = ids[index]
-    yield _Tree(size, branches)
+    left = collections.deque(sorted(group, key=lambda index: rendered[index].ids.tobytes()))
+    while left:
+        yield _take(rendered, left, length)
+
+
+def _take(rendered: Sequence[Rendered], left: collections.deque[int], room: int) -> _Tree:
+    """Takes from the front of the sorted solutions `left` as many as fit in `room` tokens."""
+    size, branches, previous = 0, [], np.zeros(0, np.int32)
+    while left:
+        ids = rendered[left[0]].ids
+        shared = _common_prefix(previous, ids)
+        if size + len(ids) - shared > room:
+            break
+        branches.append(Branch(left.popleft(), shared))
+        size, previous = size + len(ids) - shared, ids
+    return _Tree(size, branches)
 
 
 def _common_prefix(a: np.ndarray, b: np.ndarray) -> int:
@@ -136,9 +154,9 @@ def _common_prefix(a: np.ndarray, b: np.ndarray) -> int:
     return int(differences[0]) if len(differences) else shorter
 
 
-def _best_fit(trees: list[_Tree], length: int) -> list[Row]:
+def _best_fit(trees: list[_Tree], length: int) -> list[list[_Tree]]:
     """Puts each tree, largest first, into the fullest row that has room."""
-    rows: list[list[Branch]] = []
+    rows: list[list[_Tree]] = []
     rooms: list[tuple[int, int]] = []  # (free tokens, row), sorted
     for tree in sorted(trees, key=lambda tree: -tree.size):
         at = bisect.bisect_left(rooms, (tree.size, 0))
@@ -146,6 +164,46 @@ def _best_fit(trees: list[_Tree], length: int) -> list[Row]:
             rooms.append((length, len(rows)))
             rows.append([])
         room, row = rooms.pop(at)
-        rows[row] += tree.branches
+        rows[row].append(tree)
         bisect.insort(rooms, (room - tree.size, row))
-    return [tuple(row) for row in rows]
+    return rows
+
+
+def _topped_up(
+    rendered: Sequence[Rendered], rows: list[list[_Tree]], length: int
+) -> list[list[_Tree]]:
+    """Fewer rows: those with the shortest solutions are dealt out into the gaps of the others."""
+    room = {at: length - sum(tree.size for tree in row) for at, row in enumerate(rows)}
+    gaps, free = sorted((size, at) for at, size in room.items()), sum(room.values())
+    longest = [max(len(rendered[i]) for tree in row for i, _ in tree.branches) for row in rows]
+
+    def deal(trees: list[_Tree]) -> list[tuple[int, _Tree]] | None:
+        """Where each part goes. If one has no place, None, and `gaps` is as it was."""
+        parts, used = [], []
+        for tree in trees:
+            left = collections.deque(index for index, _ in tree.branches)
+            while left:
+                fitting = bisect.bisect_left(gaps, (len(rendered[left[0]]), 0))
+                if fitting == len(gaps):
+                    for before, after in reversed(used):
+                        del gaps[bisect.bisect_left(gaps, after)]
+                        bisect.insort(gaps, before)
+                    return None
+                size, at = gaps.pop(fitting)
+                parts.append((at, _take(rendered, left, size)))
+                used.append(((size, at), (size - parts[-1][1].size, at)))
+                bisect.insort(gaps, used[-1][1])
+        return parts
+
+    for at in sorted(room, key=longest.__getitem__):
+        if free <= (1 - _FULL_ENOUGH) * len(room) * length:
+            break
+        own = gaps.pop(bisect.bisect_left(gaps, (room[at], at)))
+        if (parts := deal(rows[at])) is None:
+            bisect.insort(gaps, own)
+            continue
+        free -= room.pop(at) + sum(part.size for _, part in parts)
+        for other, part in parts:
+            rows[other].append(part)
+            room[other] -= part.size
+    return [rows[at] for at in room]

@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from prm_jax.data.packing import Tokens
-from prm_jax.inference.decoding import choose
+from prm_jax.inference.choice import choose
 from prm_jax.inference.sampler import SampleSettings
 from prm_jax.inference.search_delimiter import ENDED, START
 from prm_jax.model import heads
-from prm_jax.model.decoder import Cache, Decoder, Params
+from prm_jax.model.decoder import Decoder, Params
+from prm_jax.model.kv_cache import Cache
 
 
 class Rows(NamedTuple):
@@ -42,21 +42,9 @@ def start(
     decoder: Decoder, params: Params, prompts: Array, lengths: Array, beams: int, room: int
 ) -> Rows:
     """Computes each of the right-padded prompts once, for `beams` rows with `room` free slots."""
-    length = prompts.shape[1]
-    positions = jnp.broadcast_to(jnp.arange(length), prompts.shape)
-    tokens = Tokens(prompts, positions, jnp.full_like(positions, length))
-    hidden, layers = decoder.prefill(params, tokens)
-
-    def for_each_beam(x: Array) -> Array:
-        return decoder.runtime.split_rows(jnp.repeat(x, beams, axis=0))
-
-    def with_room(x: Array) -> Array:
-        return for_each_beam(jnp.pad(x, [(0, 0), (0, room)] + [(0, 0)] * (x.ndim - 2)))
-
-    layers, filled = jax.tree.map(with_room, (layers, positions < lengths[:, None]))
-    last = heads.gather(hidden, lengths[:, None] - 1)[:, 0]
-    following = for_each_beam(jnp.full(len(prompts), -1, jnp.int32))
-    return Rows(Cache(layers, filled, jnp.int32(length)), for_each_beam(last), following)
+    hidden, cache = decoder.prefill(params, prompts, lengths)
+    rows = Rows(cache.with_room(room), hidden, jnp.full(len(prompts), -1, jnp.int32))
+    return jax.tree.map(lambda x: decoder.runtime.split_rows(jnp.repeat(x, beams, axis=0)), rows)
 
 
 @functools.partial(jax.jit, static_argnames=["decoder", "settings", "most_tokens"])
@@ -78,8 +66,7 @@ def grow(
       allowed: At most `most_tokens`, and 0 for an idle row.
       keys: [rows]: a beam's own key makes it independent of its batch.
     """
-    cache = _branch(decoder, rows.cache, parents, allowed > 0)
-    first_position, following = cache.filled.sum(-1), rows.following[parents]
+    cache, hidden, following = jax.tree.map(lambda x: decoder.runtime.split_rows(x[parents]), rows)
 
     def draw(hidden: Array, index: Array | int) -> Array:
         own_keys = jax.vmap(jax.random.fold_in, (0, None))(keys, index)
@@ -91,8 +78,7 @@ def grow(
         # The parent has had its chance to end here. Its own draw stands in for a second one, which
         # gives exactly the distribution of the first token of a solution that goes on.
         ids = jnp.where((at.done == 0) & (ids == end_id) & (following >= 0), following, ids)
-        hidden, cache = decoder.extend(params, ids, first_position + at.done, at.cache)
-        cache = cache._replace(filled=jnp.where(at.active[:, None], cache.filled, at.cache.filled))
+        hidden, cache = decoder.extend(params, ids, at.cache, at.active)
         grown = Grown(
             at.grown.ids.at[:, at.done].set(ids),
             at.grown.length + at.active,
@@ -104,7 +90,7 @@ def grow(
 
     zeros = jnp.zeros_like(parents)
     nothing = Grown(jnp.zeros((len(parents), most_tokens), jnp.int32), zeros, zeros + START)
-    begin = _Progress(jnp.int32(0), allowed > 0, rows.hidden[parents], cache, nothing)
+    begin = _Progress(jnp.int32(0), allowed > 0, hidden, cache, nothing)
     end = jax.lax.while_loop(lambda at: at.active.any(), step, begin)
     return Rows(end.cache, end.hidden, draw(end.hidden, most_tokens)), end.grown
 
@@ -115,18 +101,3 @@ class _Progress(NamedTuple):
     hidden: Array
     cache: Cache
     grown: Grown
-
-
-def _branch(decoder: Decoder, cache: Cache, parents: Array, live: Array) -> Cache:
-    """The parents' caches, without the gaps that padding and shorter steps have left.
-
-    All rows write to the same slot, so with the gaps a cache would need room for the sum of every
-    round's longest step.
-    """
-    filled = cache.filled[parents] & live[:, None]
-    slots = jnp.argsort(~filled, axis=-1, stable=True)
-    layers = jax.tree.map(
-        lambda x: decoder.runtime.split_rows(x[parents[:, None], slots]), cache.layers
-    )
-    lengths = filled.sum(-1)
-    return Cache(layers, jnp.arange(filled.shape[1]) < lengths[:, None], lengths.max())

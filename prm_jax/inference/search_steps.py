@@ -1,14 +1,13 @@
 """The two models of a search: one writes the next steps, and one scores them."""
 
-import dataclasses
 import functools
 from collections.abc import Sequence
 
 import jax
 import numpy as np
 
-from prm_jax.data.packing import pack
 from prm_jax.inference import search_decoding
+from prm_jax.inference.batching import padded_length
 from prm_jax.inference.sampler import SampleSettings
 from prm_jax.inference.scorer import ScoreSettings, step_logits
 from prm_jax.inference.search_delimiter import ENDED, step_automaton
@@ -16,8 +15,6 @@ from prm_jax.inference.search_selection import IDLE, Beam, SearchSettings, StepS
 from prm_jax.model.folder import Model
 from prm_jax.model.runtime import ROW_AXES
 from prm_jax.records import Solution
-
-_SHORTEST_PROMPT = 16
 
 
 class Grower:
@@ -43,13 +40,10 @@ class Grower:
         self._read = functools.cache(self._read_steps)
         self._round = 0
         lengths = np.array([len(prompt) for prompt in prompts], np.int32)
-        # Doubling keeps the compiled shapes few.
-        length = max(_SHORTEST_PROMPT, 1 << (int(lengths.max()) - 1).bit_length())
+        length = padded_length(int(lengths.max()))
         padded = np.stack([np.pad(prompt, (0, length - len(prompt))) for prompt in prompts])
-        # A step of the shortest beam is written after the last token of the longest.
-        room = settings.max_tokens + self._most_tokens
         self.rows = search_decoding.start(
-            model.decoder, model.params, padded, lengths, search.n, room
+            model.decoder, model.params, padded, lengths, search.n, settings.max_tokens
         )
         self.ids: list[tuple[int, ...]] = [()] * (len(prompts) * search.n)
 
@@ -73,7 +67,7 @@ class Grower:
             self._most_tokens,
         )
         self._round += 1
-        grown, following = jax.device_get((grown, self.rows.following))
+        grown, following = model.decoder.runtime.fetch((grown, self.rows.following))
         end_id, beams = model.renderer.end_id, {}
         for row in np.flatnonzero(live).tolist():
             before = len(self.ids[row])
@@ -91,9 +85,8 @@ class Grower:
 
     def _placed(self, rows: search_decoding.Rows) -> search_decoding.Rows:
         """With the same shardings in every round, since another would be compiled anew."""
-        sharding = self._model.decoder.runtime.sharding
-        shardings = jax.tree.map(lambda x: sharding(ROW_AXES) if x.ndim else sharding(), rows)
-        placed: search_decoding.Rows = jax.device_put(rows, shardings)
+        sharding = self._model.decoder.runtime.sharding(ROW_AXES)
+        placed: search_decoding.Rows = jax.device_put(rows, sharding)
         return placed
 
     def _read_steps(self, ids: tuple[int, ...], whole_only: bool) -> tuple[str, ...]:
@@ -126,16 +119,7 @@ class Judge:
         assert self._model.readout is not None
         texts = [(self._problems[problem], beam.steps) for problem, beam in beams]
         new = [Solution(*text) for text in dict.fromkeys(texts) if text not in self._known]
-        for one, logits in zip(new, step_logits(self._model, new, self._sized(new)), strict=True):
+        for one, logits in zip(new, step_logits(self._model, new, self._settings), strict=True):
             read = self._model.readout.step_scores(logits).tolist()
             self._known[one.problem, one.steps] = (*read, *[None] * (len(one.steps) - len(read)))
         return [self._known[text] for text in texts]
-
-    def _sized(self, solutions: Sequence[Solution]) -> ScoreSettings:
-        """Full batches, or else single rows: each number of rows in between would be compiled."""
-        settings = self._settings
-        rendered = [self._model.renderer.render(one) for one in solutions]
-        tokens = pack(rendered, max(1, sum(map(len, rendered)))).packed_tokens
-        if tokens >= settings.tokens_at_once() * self._model.decoder.runtime.row_shards:
-            return settings
-        return dataclasses.replace(settings, batch_tokens=1)

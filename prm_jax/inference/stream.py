@@ -85,19 +85,8 @@ def sample_chunks(
     model.decoder.architecture.check_length(longest + settings.max_tokens)
     at_once = settings.batch_size * model.decoder.runtime.row_shards
     for places in problem_chunks(len(problems), samples, at_once, progress):
-        # A problem's random stream is its place in the whole list, wherever a chunk begins.
-        orders = [
-            sampler.Order(prompts.to_solve(Solution(problems[place].text)), place, range(samples))
-            for place in places
-        ]
-        batches = sampler.draw(model, orders, settings, seed, prompts.stop)
-        answers = {(places[at], number): one for batch in batches for at, number, one in batch}
-        solutions = []
-        for (place, _), answer in sorted(answers.items()):
-            problem, steps = problems[place], prompts.steps(answer.text)
-            extra = dict(problem.extra) | ({} if answer.finished else {"unfinished": True})
-            solutions.append(Solution(problem.text, steps, problem.gold_answer, extra=extra))
-        yield len(places), solutions
+        part = problems[places.start : places.stop]
+        yield len(part), sampler.sample(model, part, samples, settings, seed, first=places.start)
 
 
 def problem_chunks(

@@ -24,7 +24,7 @@ from prm_jax.model.runtime import RuntimeSettings
 from prm_jax.records import NEUTRAL, Problem
 
 
-@stage(version=1)
+@stage(version=2)
 def sample_pool(
     folder: Path,
     model: Backbone | Path,
@@ -54,7 +54,7 @@ def sample_pool(
     return {"problems": len(problems), **count_solutions([]), **progress.counts}
 
 
-@stage(version=1)
+@stage(version=2)
 def sample_demonstrations(
     folder: Path,
     model: Backbone,
@@ -78,7 +78,7 @@ def sample_demonstrations(
     return save_solutions(folder, right or load_solutions(data)) | counts
 
 
-@stage(version=1)
+@stage(version=2)
 def score_solutions(
     folder: Path,
     model: Path,

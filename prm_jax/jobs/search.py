@@ -20,7 +20,7 @@ from prm_jax.model.runtime import RuntimeSettings
 from prm_jax.records import by_problem
 
 
-@stage(version=1)
+@stage(version=2)
 def choose_problems(folder: Path, data: Path, problems: int, seed: int) -> Metrics:
     """A seeded subset of that many problems; 0 is all."""
     references = load_solutions(data)
@@ -28,7 +28,7 @@ def choose_problems(folder: Path, data: Path, problems: int, seed: int) -> Metri
     return save_solutions(folder, chosen) | {"problems_in_source": len(by_problem(references))}
 
 
-@stage(version=1)
+@stage(version=2)
 def search_problems(
     folder: Path,
     model: Path,
@@ -51,7 +51,7 @@ def search_problems(
     }
 
 
-@stage(version=1)
+@stage(version=2)
 def match_samples(
     folder: Path, data: Path, problems: Path, generator: Path, max_tokens: int
 ) -> Metrics:

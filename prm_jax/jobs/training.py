@@ -23,7 +23,7 @@ from prm_jax.training.update import Loss
 _log = logging.getLogger(__name__)
 
 
-@stage(version=1)
+@stage(version=2)
 def train_generator(
     folder: Path,
     model: Backbone | Path,
@@ -44,7 +44,7 @@ def train_generator(
     return _train(folder, start, loss, examples, data, validation, settings, seed)
 
 
-@stage(version=1)
+@stage(version=2)
 def train_reward_model(
     folder: Path,
     model: Backbone | Path,

@@ -1,4 +1,4 @@
-"""Attention under the tree mask, and over a KV cache.
+"""Attention under the tree mask.
 
 Queries are [rows, length, heads, head_width]; keys and values have `kv_heads` in place of `heads`.
 """
@@ -9,8 +9,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-_QUERY_BLOCK = 256
-_MAX_BLOCKS = 8  # Blocks are unrolled, so each one adds to the compile time.
+from prm_jax.model import ancestors
+
+LONGEST_DENSE = 256  # Up to here, one product over the whole row beats a loop over blocks.
 
 
 def tree_mask(visible_until: Array, start: int, end: int) -> Array:
@@ -33,15 +34,10 @@ def masked_attention(q: Array, k: Array, v: Array, mask: Array) -> Array:
 
 
 def blockwise(q: Array, k: Array, v: Array, visible_until: Array) -> Array:
-    """Takes the queries in blocks, each of which skips the keys that come after it."""
-    length = q.shape[1]
-    size = max(_QUERY_BLOCK, -(-length // _MAX_BLOCKS))
-    blocks = []
-    for start in range(0, length, size):
-        end = min(start + size, length)
-        mask = tree_mask(visible_until, start, end)
-        blocks.append(masked_attention(q[:, start:end], k[:, :end], v[:, :end], mask))
-    return jnp.concatenate(blocks, axis=1)
+    """Takes the queries in blocks, each with only the keys that it sees. Runs on any platform."""
+    if q.shape[1] > LONGEST_DENSE:
+        return ancestors.attend(q, k, v, visible_until)
+    return masked_attention(q, k, v, tree_mask(visible_until, 0, q.shape[1]))
 
 
 def cudnn(q: Array, k: Array, v: Array, visible_until: Array) -> Array:

@@ -6,7 +6,7 @@ Modules carry the names that Hugging Face checkpoints use, so import and export 
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -16,32 +16,28 @@ from jax import Array
 
 from prm_jax.data.packing import Tokens
 from prm_jax.errors import UserError
-from prm_jax.model import attention, rotary
+from prm_jax.model import attention, kv_cache, recompute, rotary
 from prm_jax.model.architecture import Architecture
+from prm_jax.model.kv_cache import Cache, KeysValues
 from prm_jax.model.lora import LoraSettings
 from prm_jax.model.runtime import Runtime
 
 # Weights by path, such as `layers_0/self_attn/q_proj/kernel`. Flat, so that heads are added and
 # frozen parts are set aside with plain dict operations.
 Params = dict[str, Array]
-KeysValues = tuple[Array, Array]  # Each [rows, slots, kv_heads, head_width].
-
-
-class Cache(NamedTuple):
-    """Keys and values of the tokens so far."""
-
-    layers: tuple[KeysValues, ...]
-    filled: Array  # [rows, slots]; False for padding and for slots not yet written.
-    next_slot: Array
 
 
 class _Context(NamedTuple):
-    """What every layer needs to attend: a tree, or a cache's mask and the slot to write."""
+    """What every layer needs to attend: a tree, or how full each row of a cache is."""
 
     rotation: tuple[Array, Array]
     visible_until: Array | None = None
-    filled: Array | None = None
-    slot: Array | None = None
+    lengths: Array | None = None
+
+
+def gather(x: Array, at: Array) -> Array:
+    """[rows, length, width] at the indices [rows, count]."""
+    return jnp.take_along_axis(x, at[..., None], axis=1)
 
 
 class _Part(nn.Module):
@@ -74,7 +70,7 @@ class _Part(nn.Module):
 class _Attention(_Part):
     @nn.compact
     def __call__(
-        self, x: Array, context: _Context, past: KeysValues | None
+        self, x: Array, context: _Context, past: KeysValues | None, at: Array | None
     ) -> tuple[Array, KeysValues]:
         shape = self.architecture
 
@@ -90,13 +86,14 @@ class _Attention(_Part):
         if past is None:
             assert context.visible_until is not None
             mixed = self.runtime.attend(q, k, v, context.visible_until)
+            keys_values = k.swapaxes(1, 2), v.swapaxes(1, 2)
         else:
-            assert context.filled is not None and context.slot is not None
-            k = jax.lax.dynamic_update_slice_in_dim(past[0], k, context.slot, axis=1)
-            v = jax.lax.dynamic_update_slice_in_dim(past[1], v, context.slot, axis=1)
-            mixed = attention.masked_attention(q, k, v, context.filled[:, None])
+            assert context.lengths is not None
+            keys_values = kv_cache.append(past, (k, v), context.lengths)
+            mixed = kv_cache.attend(q, keys_values, context.lengths + 1)
+        mixed = mixed.reshape(*x.shape[:2], -1)
         output = self.dense("o_proj", shape.width, shape.attention_bias)
-        return output(mixed.reshape(*x.shape[:2], -1)), (k, v)
+        return output(mixed if at is None else gather(mixed, at)), keys_values
 
 
 class _Mlp(_Part):
@@ -110,30 +107,58 @@ class _Mlp(_Part):
 class _Layer(_Part):
     @nn.compact
     def __call__(
-        self, x: Array, context: _Context, past: KeysValues | None
+        self, x: Array, context: _Context, past: KeysValues | None, at: Array | None
     ) -> tuple[Array, KeysValues]:
         attend = _Attention(self.architecture, self.runtime, name="self_attn")
         mlp = _Mlp(self.architecture, self.runtime, name="mlp")
-        mixed, keys_values = attend(self.rms_norm("input_layernorm")(x), context, past)
-        x = x + mixed
+        mixed, keys_values = attend(self.rms_norm("input_layernorm")(x), context, past, at)
+        x = (x if at is None else gather(x, at)) + mixed
         x = x + mlp(self.rms_norm("post_attention_layernorm")(x))
         return self.runtime.split_rows(x), keys_values
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))  # Traced once for all layers.
+def _plain_layer(
+    shape: Architecture, runtime: Runtime, weights: Any, x: Array, fixed: Any
+) -> Array:
+    """A layer whose keys and values are not wanted, as in training."""
+
+    def layer(weights: Any, x: Array, fixed: Any) -> Array:
+        return _Layer(shape, runtime, parent=None).apply({"params": weights}, x, *fixed)[0]
+
+    if runtime.remat:
+        return recompute.recomputed(layer, recompute.KEEP_NOTHING)(weights, x, fixed)
+    if runtime.attention == "blockwise" and x.shape[1] > attention.LONGEST_DENSE:
+        # Norms, rotations and activations are quicker to compute again than to fetch from memory.
+        return recompute.recomputed(layer, recompute.KEEP_PRODUCTS)(weights, x, fixed)
+    return layer(weights, x, fixed)
 
 
 class _Stack(_Part):
     @nn.compact
     def __call__(
-        self, ids: Array, context: _Context, past: tuple[KeysValues, ...] | None = None
+        self,
+        ids: Array,
+        context: _Context,
+        past: tuple[KeysValues, ...] | None = None,
+        at: Array | None = None,
+        caches: bool = True,
     ) -> tuple[Array, tuple[KeysValues, ...]]:
         shape = self.architecture
         embed = nn.Embed(shape.vocabulary, shape.width, name="embed_tokens")
         x = self.runtime.split_rows(embed(ids).astype(self.runtime.dtype))
-        layer_class = nn.remat(_Layer) if self.runtime.remat else _Layer
         layers = []
         for index in range(shape.layers):
-            layer = layer_class(shape, self.runtime, name=f"layers_{index}")
-            x, keys_values = layer(x, context, past[index] if past else None)
-            layers.append(keys_values)
+            name = f"layers_{index}"
+            # No token reads the last layer's output, so it is computed only where it is wanted.
+            wanted = at if index == shape.layers - 1 else None
+            if caches or self.is_initializing():
+                layer = _Layer(shape, self.runtime, name=name)
+                x, keys_values = layer(x, context, past[index] if past else None, wanted)
+                layers.append(keys_values)
+            else:
+                weights = self.variables["params"][name]
+                x = _plain_layer(shape, self.runtime, weights, x, (context, None, wanted))
         return self.rms_norm("norm")(x), tuple(layers)
 
 
@@ -153,25 +178,26 @@ class Decoder:
                 "Use the fsdp axis, or blockwise attention."
             )
 
-    def hidden(self, params: Params, tokens: Tokens) -> Array:
-        """Final hidden states of packed rows, [rows, length, width]."""
-        return self.prefill(params, tokens)[0]
+    def hidden(self, params: Params, tokens: Tokens, at: Array | None = None) -> Array:
+        """Final hidden states, [rows, length, width], or only at the indices [rows, count]."""
+        return self._of_tree(params, tokens, at, caches=False)[0]
 
-    def prefill(self, params: Params, tokens: Tokens) -> tuple[Array, tuple[KeysValues, ...]]:
-        """As `hidden`, with every layer's keys and values."""
-        rotation = rotary.rotation(self.architecture, jnp.asarray(tokens.positions))
-        context = _Context(rotation, visible_until=jnp.asarray(tokens.visible_until))
-        return self._apply(params, jnp.asarray(tokens.ids), context, None)
+    def prefill(self, params: Params, prompts: Array, lengths: Array) -> tuple[Array, Cache]:
+        """Of prompts that are padded on the right, each one's last hidden state, and a cache."""
+        positions = jnp.broadcast_to(jnp.arange(prompts.shape[1]), prompts.shape)
+        until = jnp.where(positions < lengths[:, None], lengths[:, None], positions + 1)
+        tokens = Tokens(prompts, positions, until)
+        hidden, layers = self._of_tree(params, tokens, lengths[:, None] - 1, caches=True)
+        return hidden[:, 0], Cache(layers, lengths)
 
     def extend(
-        self, params: Params, ids: Array, positions: Array, cache: Cache
+        self, params: Params, ids: Array, cache: Cache, active: Array
     ) -> tuple[Array, Cache]:
-        """One more token a row: `ids` and `positions` are [rows], and the result [rows, width]."""
-        filled = cache.filled.at[:, cache.next_slot].set(True)
-        rotation = rotary.rotation(self.architecture, positions[:, None])
-        context = _Context(rotation, filled=filled, slot=cache.next_slot)
+        """One more token, `ids[row]`, for the active rows. Hidden states are [rows, width]."""
+        rotation = rotary.rotation(self.architecture, cache.lengths[:, None])
+        context = _Context(rotation, lengths=cache.lengths)
         hidden, layers = self._apply(params, ids[:, None], context, cache.layers)
-        return hidden[:, 0], Cache(layers, filled, cache.next_slot + 1)
+        return hidden[:, 0], Cache(layers, cache.lengths + active)
 
     @functools.partial(jax.jit, static_argnums=0)
     def init(self, key: Array) -> Params:
@@ -192,9 +218,14 @@ class Decoder:
         abstract = jax.eval_shape(self.init, jax.random.key(0))
         return {path: value.shape for path, value in abstract.items()}
 
-    def _apply(
-        self, params: Params, ids: Array, context: _Context, past: tuple[KeysValues, ...] | None
+    def _of_tree(
+        self, params: Params, tokens: Tokens, at: Array | None, caches: bool
     ) -> tuple[Array, tuple[KeysValues, ...]]:
+        rotation = rotary.rotation(self.architecture, jnp.asarray(tokens.positions))
+        context = _Context(rotation, visible_until=jnp.asarray(tokens.visible_until))
+        return self._apply(params, jnp.asarray(tokens.ids), context, None, at, caches)
+
+    def _apply(self, params: Params, *arguments: Any) -> tuple[Array, tuple[KeysValues, ...]]:
         variables = {"params": traverse_util.unflatten_dict(self.lora.scaled(params), sep="/")}
         stack = _Stack(self.architecture, self.runtime)
-        return stack.apply(variables, ids, context, past)  # type: ignore[return-value]
+        return stack.apply(variables, *arguments)  # type: ignore[return-value]

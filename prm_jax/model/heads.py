@@ -94,18 +94,13 @@ def new_reward_head(width: int, readout: Readout) -> Params:
     return head
 
 
-def gather(hidden: Array, at: Array) -> Array:
-    """[rows, length, width] at the indices [rows, count]."""
-    return jnp.take_along_axis(hidden, at[..., None], axis=1)
-
-
-def reward_logits(params: Params, hidden: Array, at: Array) -> Array:
-    """Float32 logits at the indices `at` only: [rows, count, classes]."""
+def reward_logits(params: Params, hidden: Array) -> Array:
+    """Float32 logits: [..., width] to [..., classes]."""
 
     def dense(name: str, x: Array) -> Array:
         return x @ params[f"{name}/kernel"] + params[f"{name}/bias"]
 
-    read = gather(hidden, at).astype(jnp.float32)
+    read = hidden.astype(jnp.float32)
     if "score_0/kernel" in params:
         return dense("score_2", jax.nn.relu(dense("score_0", read)))
     return dense("score", read)

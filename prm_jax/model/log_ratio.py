@@ -54,7 +54,7 @@ def log_ratios(
             logits = heads.token_logits(params, hidden)
             return -optax.softmax_cross_entropy_with_integer_labels(logits, ids)
 
-        hidden = heads.gather(decoder.hidden(params, tokens), jnp.maximum(parent, 0))
+        hidden = decoder.hidden(params, tokens, jnp.maximum(parent, 0))
         most = logits_at_once / decoder.architecture.vocabulary
         chunks = heads.map_chunks(of_chunk, (hidden, ids), most)  # [chunks, rows, tokens]
         return chunks.swapaxes(0, 1).reshape(len(at), -1)[:, : at.shape[1]]

@@ -15,5 +15,5 @@ def reward_outputs(
     if readout.rewards_tokens:
         outputs = log_ratio.log_ratios(decoder, params, tokens, jnp.asarray(at))[..., None]
     else:
-        outputs = heads.reward_logits(params, decoder.hidden(params, tokens), at)
+        outputs = heads.reward_logits(params, decoder.hidden(params, tokens, at))
     return outputs if readout.scale == 1 else readout.scale * outputs

@@ -36,7 +36,7 @@ class LanguageLoss:
     logits_at_once: int = heads.LOGITS_AT_ONCE
 
     def __call__(self, params: Params, batch: LanguageBatch) -> Array:
-        hidden = heads.gather(self.decoder.hidden(params, batch.tokens), batch.parent)
+        hidden = self.decoder.hidden(params, batch.tokens, batch.parent)
 
         def loss(hidden: Array, ids: Array, weight: Array) -> Array:
             logits = heads.token_logits(params, hidden)
@@ -51,8 +51,9 @@ def language_examples(
     solutions: Sequence[Solution], renderer: Renderer, settings: TrainSettings, seed: int = 0
 ) -> Examples:
     """A solution that does not fit a row is left out and counted: its stump would not end."""
-    solved = [renderer.render_with_end(solution) for solution in solutions if solution.steps]
-    rendered = [one for one in solved if len(one) <= settings.max_length]
+    solved = [(renderer.render_with_end(one), one.origin) for one in solutions if one.steps]
+    rendered = [one for one, _ in solved if len(one) <= settings.max_length]
+    origins = [origin for one, origin in solved if len(one) <= settings.max_length]
     if not rendered:
         raise NothingToLearnError(
             f"None of {len(solutions)} solutions has steps and fits {settings.max_length} tokens."
@@ -73,4 +74,4 @@ def language_examples(
         "solutions_too_long": len(solved) - len(rendered),
     }
     counts = packing_counts(packing) | {name: count for name, count in left_out.items() if count}
-    return Examples(packing, arrays, counts)
+    return Examples(packing, arrays, counts, origins)

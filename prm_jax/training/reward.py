@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from prm_jax.data.packing import AnyArray, Row, Tokens
+from prm_jax.data.packing import AnyArray, Row, Tokens, power_of_two
 from prm_jax.data.rendering import Rendered, Renderer
 from prm_jax.model.decoder import Decoder, Params
 from prm_jax.model.outputs import reward_outputs
@@ -72,9 +72,9 @@ def reward_examples(
     settings: TrainSettings,
     seed: int = 0,
 ) -> Examples:
-    """Packs solutions whatever their targets, so that all variants get the same batches."""
+    """All variants get the same batches, unless `settings.drop_tails` lets targets shape them."""
     counts: dict[str, float] = collections.defaultdict(int)
-    rendered, targets = [], []
+    rendered, targets, origins = [], [], []
     for solution in solutions:
         if not solution.steps:
             counts["solutions_without_steps"] += 1
@@ -84,8 +84,12 @@ def reward_examples(
         if len(taught.value) != len(solution.steps) or len(taught.weight) != len(solution.steps):
             raise solution.error("the supervision must give one target and weight for each step")
         _count_losses(counts, solution, taught, len(fitting.step_ends))
+        if settings.drop_tails:
+            last = np.flatnonzero(taught.weight[: len(fitting.step_ends)]).max(initial=-1)
+            fitting = Rendered(fitting.pieces[: last + 2], fitting.step_ends[: last + 1])
         if fitting.step_ends:
             rendered.append(fitting)
+            origins.append(solution.origin)
             targets.append(taught)
     if not any(t.weight[: len(r.step_ends)].any() for r, t in zip(rendered, targets, strict=True)):
         raise NothingToLearnError(
@@ -120,11 +124,11 @@ def reward_examples(
         read_of = np.searchsorted(distinct, token_at).astype(np.int32)
         return RewardBatch(tokens, reads, read_of, target, weight, ends_step)
 
-    return Examples(packing, arrays, packing_counts(packing) | counts)
+    return Examples(packing, arrays, packing_counts(packing) | counts, origins)
 
 
 def _rounded(size: int) -> int:
-    return max(_LEAST_SIZE, 1 << (size - 1).bit_length())
+    return max(_LEAST_SIZE, power_of_two(size))
 
 
 def _places(rendered: Rendered, at_tokens: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

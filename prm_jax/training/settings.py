@@ -14,6 +14,8 @@ class TrainSettings:
     micro_batch_size: Rows that a device computes at once; gradients are accumulated. 0 is all.
     max_length: Tokens a row, and so the longest solution. Steps beyond it are reported as lost.
     packing: `tree` computes each shared prefix once; `flat` does not.
+    drop_tails: Leaves out the steps after a solution's last target, which cannot change its loss.
+      That is faster, but variants no longer get the same batches.
     optimizer: `adamw`, or `muon`, which leaves embeddings, norms and heads to AdamW.
     warmup: The share of the updates over which the rate rises from zero.
     schedule: After the warm-up: `cosine` or `linear` decay to zero, or `constant`.
@@ -30,6 +32,7 @@ class TrainSettings:
     micro_batch_size: int = dataclasses.field(default=1, compare=False)
     max_length: int = 2048
     packing: str = "tree"
+    drop_tails: bool = False
     optimizer: str = "adamw"
     learning_rate: float = 2e-5
     warmup: float = 0.1

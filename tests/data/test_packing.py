@@ -61,3 +61,28 @@ def test_each_token_sees_its_own_solution_and_nothing_else(pieces, length, share
             for depth, query in enumerate(path):
                 seen = [key for key in range(query + 1) if query < tokens.visible_until[key]]
                 assert seen == path[: depth + 1].tolist()
+
+
+def test_a_row_is_dealt_out_into_the_gaps_of_the_others():
+    long = [rendered([problem], [1] * 399) for problem in (1, 2)]
+    short = [rendered([3] * 10, [leaf] * 90) for leaf in (1, 2)]
+    packing = pack(long + short, 512)
+    assert sorted(len(row) for row in packing.rows) == [2, 2]
+    assert packing.packed_tokens == 1000  # The short ones' problem is there twice.
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_topped_up_rows_hold_every_solution_once_and_whole(seed):
+    random = np.random.default_rng(seed)
+    solutions = [
+        rendered([problem] * 20, random.integers(1, 3, random.integers(size // 2, size)))
+        for problem, size in enumerate(random.integers(40, 490, 40))
+        for _ in range(8)
+    ]
+    packing = pack(solutions, 512)
+    assert sorted(b.solution for row in packing.rows for b in row) == list(range(320))
+    for row in packing.rows:
+        tokens, paths = packing.lay_out(row)
+        for branch, path in zip(row, paths, strict=True):
+            assert tokens.ids[path].tolist() == solutions[branch.solution].ids.tolist()
+    assert packing.fill > 0.95

@@ -1,13 +1,11 @@
 import dataclasses
 
-import jax
-import numpy as np
 import pytest
 
 from prm_jax.data import arithmetic
 from prm_jax.data.rendering import Renderer
 from prm_jax.errors import UserError
-from prm_jax.inference import decoding, prompts, sampler, wording
+from prm_jax.inference import batching, prompts, sampler, wording
 from prm_jax.inference.answers import AnswerCache
 from prm_jax.inference.local import LocalGenerator
 from prm_jax.inference.sampler import SampleSettings
@@ -29,9 +27,10 @@ def scripted(monkeypatch):
     def script(text, model):
         ids, given = model.renderer.tokenizer.encode(text), []
 
-        def decode(decoder, params, padded, lengths, keys, end_id, max_tokens, *choice):
-            given.extend(row[:length].tolist() for row, length in zip(padded, lengths, strict=True))
-            return np.tile((ids + [end_id] * max_tokens)[:max_tokens], (*keys.shape, 1))
+        def decode(model, orders, rule, batch_size, seed):
+            given.extend(order.prompt.tolist() for order in orders)
+            written = (*ids, model.renderer.end_id)[: rule.max_tokens]
+            return [(at, n, written) for at, order in enumerate(orders) for n in order.numbers]
 
         monkeypatch.setattr(sampler, "decode", decode)
         return given
@@ -53,25 +52,27 @@ def test_a_stopped_run_decodes_nothing_twice_and_ends_as_an_unbroken_one(tmp_pat
     unbroken = generator(tmp_path / "unbroken")
     expected = unbroken.solve(STARTS, 2, 0)
     assert len({one.steps for group in expected for one in group}) == 12
-    calls = []
+    decoded, stop_after = [], [4]
 
     def decode(*arguments):
-        calls.append(None)
-        if len(calls) == 2:
-            raise KeyboardInterrupt
-        return decoding.decode(*arguments)
+        for one in batching.decode(*arguments):
+            if [len(decoded)] == stop_after:
+                stop_after.clear()
+                raise KeyboardInterrupt
+            decoded.append(one)
+            yield one
 
     monkeypatch.setattr(sampler, "decode", decode)
     with pytest.raises(KeyboardInterrupt):
         generator(tmp_path / "broken").solve(STARTS, 2, 0)
     resumed = generator(tmp_path / "broken")
-    assert resumed.solve(STARTS, 2, 0) == expected and len(calls) == 3 + 1
+    assert resumed.solve(STARTS, 2, 0) == expected and len(decoded) == 12
     assert resumed.generated_tokens == unbroken.generated_tokens
     assert generator(tmp_path / "alone").solve(STARTS[:3:-1], 2, 0) == expected[:3:-1]
     assert resumed.solve(STARTS, 2, 1) != expected
-    calls[:] = [None] * 2
+    decoded.clear()
     generator(tmp_path / "broken", fingerprint="retrained").solve(STARTS, 2, 0)
-    assert len(calls) == 2 + 3
+    assert len(decoded) == 12
 
 
 def test_a_prefix_has_the_renderers_ids_and_tokens_are_counted_exactly(tmp_path, scripted):
@@ -118,24 +119,6 @@ def test_examples_go_first_and_a_sample_ends_where_it_starts_another_problem(scr
     [solution] = sampler.sample(model, [Problem("P")], 1, settings, 0, examples)
     assert model.renderer.tokenizer.decode(given[0]) == "## Problem\nQ\na\nb\n## Problem\nP\n"
     assert solution == Solution("P", ("x",))
-
-
-def test_decoding_ends_after_the_stop_tokens():
-    model = tiny_model()
-    prompt, keys = np.array([[5, 6, 7, 0]]), jax.random.split(jax.random.key(0), (1, 1))
-    arguments = (model.decoder, model.params, prompt, np.array([3]), keys, 0, 8, 0.0, 1.0)
-    free = decoding.decode(*arguments)[0, 0].tolist()
-    assert len(set(free[:3])) == 3 and 0 not in free
-    stopped = decoding.decode(*arguments, stop=tuple(free[1:3]))[0, 0].tolist()
-    assert stopped == free[:3] + [0] * 5
-    assert sampler._read(model.renderer, tuple(free[1:3]), tuple(stopped)).tokens == 3
-
-
-def test_top_k_keeps_the_likeliest_tokens():
-    logits = np.tile(np.log([0.1, 0.6, 0.3]), (20_000, 1))
-    keys = jax.random.split(jax.random.key(0), len(logits))
-    drawn = jax.jit(decoding.choose, static_argnums=(2, 3, 4))(logits, keys, 1.0, 1.0, 2)
-    assert np.bincount(drawn) / len(drawn) == pytest.approx([0, 2 / 3, 1 / 3], abs=0.01)
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,8 @@ import jax
 import numpy as np
 import pytest
 
+from prm_jax.data.packing import pack
+from prm_jax.data.rendering import Rendered
 from prm_jax.errors import UserError
 from prm_jax.model import attention
 from prm_jax.model.decoder import Decoder
@@ -33,6 +35,26 @@ def test_blockwise_attention_follows_the_tree_across_blocks():
     arguments = inputs(300)
     expected = one_query_at_a_time(*arguments)
     np.testing.assert_allclose(jax.jit(attention.blockwise)(*arguments), expected, atol=1e-5)
+
+
+def test_blockwise_attention_has_the_gradients_of_plain_attention_on_packed_trees():
+    random = np.random.default_rng(0)
+    trunk = [random.integers(1, 99, 90) for _ in range(6)]
+    paths = [(*trunk[:depth], random.integers(1, 99, 30)) for depth in (1, 2, 2, 3, 5, 6, 6, 4)]
+    packing = pack([Rendered(path, ()) for path in paths], 700)
+    visible_until = np.stack([packing.lay_out(row)[0].visible_until for row in packing.rows])
+    assert len(visible_until) > 1
+    shape = visible_until.shape
+    q, k, v, against = (random.normal(size=(*shape, n, 8)).astype(np.float32) for n in (4, 2, 2, 4))
+
+    def values_and_gradients(kernel, mask):
+        mixed, backward = jax.vjp(lambda *qkv: kernel(*qkv, mask), q, k, v)
+        return mixed, *backward(against)
+
+    run = jax.jit(values_and_gradients, static_argnums=0)
+    plain = run(attention.masked_attention, attention.tree_mask(visible_until, 0, 700))
+    for ours, expected in zip(run(attention.blockwise, visible_until), plain, strict=True):
+        np.testing.assert_allclose(ours, expected, atol=2e-5)
 
 
 @pytest.mark.parametrize("length", [12, 11])

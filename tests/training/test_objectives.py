@@ -142,3 +142,33 @@ def test_every_row_comes_once_an_epoch_in_a_new_order():
 def test_a_generator_does_not_learn_from_bare_problems():
     counts = language_examples([B, Solution("P")], tiny_model().renderer, TrainSettings()).counts
     assert (counts["solutions"], counts["solutions_without_steps"]) == (1, 1)
+
+
+@pytest.mark.parametrize("name", ["process", "pqm", "mixed"])
+def test_dropping_tails_changes_neither_loss_nor_gradient(name):
+    supervision = load_supervision(name)
+    model = tiny_model(supervision.readout)
+    loss = RewardLoss(model.decoder, supervision)
+    unfinished = [*SOLUTIONS, Solution("R", ("a", "b"), labels=(1.0, None))]
+    whole, cut = (
+        reward_examples(unfinished, model.renderer, supervision, TrainSettings(drop_tails=drop))
+        for drop in (False, True)
+    )
+    assert cut.packing.packed_tokens < whole.packing.packed_tokens
+    assert_close(loss_and_gradient(model, loss, cut), loss_and_gradient(model, loss, whole))
+
+
+def test_long_rows_and_recomputed_layers_give_the_gradients_of_short_rows():
+    supervision = load_supervision("process")
+    solutions = [dataclasses.replace(B, problem=f"Problem {number}") for number in range(9)]
+
+    def result(length, **runtime):
+        model = tiny_model(supervision.readout, **runtime)
+        settings = TrainSettings(max_length=length)
+        examples = reward_examples(solutions, model.renderer, supervision, settings)
+        assert examples.packing.length == length
+        return loss_and_gradient(model, RewardLoss(model.decoder, supervision), examples)
+
+    expected = result(128)
+    assert_close(result(300), expected)
+    assert_close(result(128, remat=True), expected)

@@ -1,0 +1,90 @@
+"""Runs a reward model over packed rows, in batches of few shapes."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+
+from prm_jax.data.packing import Packing, Row, Tokens, power_of_two
+from prm_jax.data.rendering import Rendered
+from prm_jax.model.folder import Model
+from prm_jax.model.heads import Readout
+from prm_jax.model.outputs import reward_outputs
+from prm_jax.model.runtime import ROW_AXES
+
+_TOKENS_A_READ = 16  # Fewer reads than this would save little, and would be another shape.
+
+
+class Batch(NamedTuple):
+    packing: Packing
+    indices: Sequence[int]  # Of the packing's solutions, among all that are scored.
+    rows: Sequence[Row]
+    reads: int  # The most positions a row at which the head is computed.
+
+
+def batches_of(model: Model, packing: Packing, indices: Sequence[int], tokens: int) -> list[Batch]:
+    """Batches of about `tokens` tokens a device. Empty rows fill up the last."""
+    runtime = model.decoder.runtime
+    size = max(1, tokens // packing.length) * runtime.row_shards
+    size = min(size, runtime.round_rows(power_of_two(len(packing.rows))))
+    counts = [len(_places(model, one)) for one in packing.rendered]
+    most = max(sum(counts[index] for index, _ in row) for row in packing.rows)
+    reads = min(max(power_of_two(most), packing.length // _TOKENS_A_READ), packing.length)
+    rows = [*packing.rows, *[()] * (-len(packing.rows) % size)]
+    return [
+        Batch(packing, indices, rows[at : at + size], reads) for at in range(0, len(rows), size)
+    ]
+
+
+def compute(model: Model, batches: Iterable[Batch]) -> Iterator[dict[int, np.ndarray]]:
+    """For each batch, the head's outputs by solution: [steps, classes]."""
+    # Pairs, so that a batch is laid out while the devices work on the one before.
+    started = itertools.chain((_start(model, batch) for batch in batches), [None])
+    for running, _ in itertools.pairwise(started):
+        assert running is not None
+        outputs = model.decoder.runtime.fetch(running.outputs)
+        yield {
+            index: np.add.reduceat(outputs[row, reads], step_starts)
+            for index, (row, reads, step_starts) in running.wanted.items()
+        }
+
+
+class _Running(NamedTuple):
+    outputs: Array
+    wanted: dict[int, tuple[int, np.ndarray, list[int]]]  # Row, reads, and each step's first.
+
+
+def _start(model: Model, batch: Batch) -> _Running:
+    assert model.readout is not None
+    laid_out, wanted = [], {}
+    reads = np.zeros((len(batch.rows), batch.reads), np.int32)
+    for at, row in enumerate(batch.rows):
+        tokens, paths = batch.packing.lay_out(row)
+        laid_out.append(tokens)
+        rendered = [batch.packing.rendered[index] for index, _ in row]
+        places = [_places(model, one) for one in rendered]
+        read = [path[own] for path, own in zip(paths, places, strict=True)]
+        distinct = np.unique(np.concatenate([[], *read]))
+        reads[at, : len(distinct)] = distinct
+        for (index, _), one, own, in_row in zip(row, rendered, places, read, strict=True):
+            starts = [0, *(np.searchsorted(own, one.step_ends[:-1]) + 1)]
+            wanted[batch.indices[index]] = at, np.searchsorted(distinct, in_row), starts
+    arrays = Tokens(*map(np.stack, zip(*laid_out, strict=True))), reads
+    # The aggregate plays no part here, and must not cost a compilation.
+    classes = model.readout.classes
+    static = Readout(classes, classes, head=model.readout.head, scale=model.readout.scale)
+    on_devices = model.decoder.runtime.put(arrays, ROW_AXES)
+    return _Running(_outputs(model.decoder, static, model.params, *on_devices), wanted)
+
+
+def _places(model: Model, rendered: Rendered) -> np.ndarray:
+    """The positions that are read. A step's output is the sum over those that lie in it."""
+    if model.has_reference:
+        return np.arange(len(rendered.prompt), rendered.step_ends[-1] + 1)
+    return np.array(rendered.step_ends)
+
+
+_outputs = jax.jit(reward_outputs, static_argnums=(0, 1))

@@ -1,0 +1,57 @@
+"""The keys and values of the tokens so far, and one new token's attention to them."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from prm_jax.model.ancestors import LEAST, Mixed, product
+
+KeysValues = tuple[Array, Array]  # Each [rows, kv_heads, slots, head_width].
+
+_CHUNK = 64
+
+
+class Cache(NamedTuple):
+    """Rows fill at their own pace: a row's tokens are in its first `lengths[row]` slots."""
+
+    layers: tuple[KeysValues, ...]
+    lengths: Array
+
+    def with_room(self, tokens: int) -> "Cache":
+        slots = self.layers[0][0].shape[2]
+        padding = [(0, 0), (0, 0), (0, slots_for(slots + tokens) - slots), (0, 0)]
+        return self._replace(layers=jax.tree.map(lambda x: jnp.pad(x, padding), self.layers))
+
+
+def slots_for(tokens: int) -> int:
+    return tokens if tokens <= 2 * _CHUNK else -(-tokens // _CHUNK) * _CHUNK
+
+
+def append(past: KeysValues, new: KeysValues, lengths: Array) -> KeysValues:
+    """Writes `new`, [rows, 1, kv_heads, head_width], after each row's last token."""
+    write = jax.vmap(lambda row, token, slot: row.at[:, slot].set(token[0], mode="drop"))
+    return write(past[0], new[0], lengths), write(past[1], new[1], lengths)
+
+
+@jax.jit  # Traced once for all layers.
+def attend(q: Array, keys_values: KeysValues, lengths: Array) -> Array:
+    """`q` and the result are [rows, 1, heads, head_width]."""
+    rows, kv_heads, slots, width = keys_values[0].shape
+    grouped = q.reshape(rows, kv_heads, -1, width) * width**-0.5
+    # On a CPU, reading the cache is most of a step, so its empty end is skipped. On a GPU, each
+    # turn of a loop would wait for the host.
+    size = _CHUNK if jax.default_backend() == "cpu" and slots > 2 * _CHUNK else slots
+
+    def include(chunk: Array | int, mixed: Mixed) -> Mixed:
+        k, v = (jax.lax.dynamic_slice_in_dim(x, chunk * size, size, axis=2) for x in keys_values)
+        filled = chunk * size + jnp.arange(size) < lengths[:, None, None, None]
+        return mixed.including(jnp.where(filled, product("qd,kd->qk", grouped, k), LEAST), v)
+
+    if size == slots:
+        mixed = include(0, Mixed.nothing(grouped))
+    else:
+        chunks = -(-jnp.minimum(lengths.max(), slots) // size)
+        mixed = jax.lax.fori_loop(0, chunks, include, Mixed.nothing(grouped))
+    return (mixed.values / mixed.total).astype(q.dtype).reshape(q.shape)
