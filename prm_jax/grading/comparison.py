@@ -37,9 +37,14 @@ def equal(gold: str, answer: str) -> bool:
         if in_gold and in_answer and in_gold[1] != in_answer[1]:
             return False
     parsed_gold, parsed_answer = _parse(gold), _parse(answer)
+    # First what is quick to see, since math-verify simplifies for long before it says no.
+    if parsed_gold and parsed_answer:
+        first = parsed_gold[0], parsed_answer[0]
+        if _lacks_a_variable(*first) or _numbers_differ(*first):
+            return False
     return math_verify.verify(
         parsed_gold, parsed_answer, numeric_precision=_DIGITS, timeout_seconds=None
-    ) and not _numbers_differ(parsed_gold[0], parsed_answer[0])
+    )
 
 
 def magnitudes(answer: str) -> list[float]:
@@ -91,6 +96,17 @@ def _numbers_differ(gold: Any, answer: Any) -> bool:
     return not all(
         any(abs(x - y) <= tolerance * max(abs(x), abs(y)) for y in in_answer) for x in in_gold
     )
+
+
+def _lacks_a_variable(gold: Any, answer: Any) -> bool:
+    """Whether the gold value moves with a variable that the answer does not have."""
+    if not isinstance(gold, sympy.Expr) or not isinstance(answer, sympy.Basic):
+        return False
+    named = {str(symbol).casefold() for symbol in answer.free_symbols}
+    moved = {x: x**2 for x in gold.free_symbols if str(x).casefold() not in named}
+    if not moved or not (before := _value(gold)) or not (after := _value(gold.xreplace(moved))):
+        return False
+    return bool(abs(after[0] - before[0]) > _DECIMAL_TOLERANCE * abs(before[0]))
 
 
 def _is_percentage(parsed: Any) -> bool:

@@ -4,7 +4,7 @@ import functools
 import re
 from decimal import Decimal
 
-from prm_jax.grading import pool
+from prm_jax.grading import estimate, pool
 
 _PLAIN_NUMBER = re.compile(r"[+-]?(?:\d+|[1-9]\d{0,2}(?:,\d{3})+)(?:\.\d+)?", re.ASCII)
 _WORD = re.compile(r"(?:\\(?:text|textbf|mathrm)\{ *)?([^\W\d_]{4,})(?: *\})?")
@@ -26,4 +26,6 @@ def equivalent(gold: str, answer: str, cpu_seconds: float = pool.CPU_SECONDS) ->
     # As mathematics a word is a product of letters, and `east` would equal `seat`.
     if (gold_word := _WORD.fullmatch(gold)) and (word := _WORD.fullmatch(answer)):
         return gold_word[1].casefold() == word[1].casefold()
+    if estimate.clearly_differ(gold, answer):
+        return False
     return pool.call("equal", gold, answer, cpu_seconds=cpu_seconds)

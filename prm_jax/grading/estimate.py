@@ -1,0 +1,103 @@
+"""The rough value of plain arithmetic, which tells most wrong answers without a parser or SymPy.
+
+It only ever shows that two answers differ. Whatever could be read in two ways has no estimate.
+"""
+
+import cmath
+import functools
+import re
+
+_LONGEST = 200
+_RELATIVE, _ABSOLUTE = 1e-3, 1e-6  # Far above the rounding that the comparison allows.
+_TOKEN = re.compile(r"\d+(?:\.\d+)?|\\[a-zA-Z]+|\S", re.ASCII)
+_DECORATION = re.compile(r"\\left|\\right")
+# Decimal commas and thousands; mixed numbers; and `2^10`, which LaTeX reads as `2^{1}0`.
+_AMBIGUOUS = re.compile(r"\d,\d\d|(?<![\d.])0,\d|\d\s*(\\[dt]?frac|[({])|(\^|\\sqrt)\s*\d[\d.]")
+_CONSTANTS = {r"\pi": cmath.pi, "i": 1j}
+_CLOSING = {"(": ")", "{": "}"}
+
+
+def clearly_differ(gold: str, answer: str) -> bool:
+    """Whether both are numbers or lists of them, and one of the gold's is not in the answer."""
+    in_gold, in_answer = values(gold), values(answer)
+    return bool(in_answer) and not all(
+        any(cmath.isclose(x, y, rel_tol=_RELATIVE, abs_tol=_ABSOLUTE) for y in in_answer)
+        for x in in_gold
+    )
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def values(text: str) -> tuple[complex, ...]:
+    """Of one expression, a list or a tuple. Empty if there is no estimate."""
+    text = _DECORATION.sub("", text).strip()
+    if len(text) > _LONGEST or _AMBIGUOUS.search(text):
+        return ()
+    if "," in text and text.startswith("(") and text.endswith(")"):
+        text = text[1:-1]
+    try:
+        return tuple(_Reader(part).whole() for part in text.split(","))
+    except (ValueError, IndexError, ArithmeticError):
+        return ()
+
+
+class _Reader:
+    def __init__(self, text: str) -> None:
+        self._left = _TOKEN.findall(text)[::-1]
+
+    def whole(self) -> complex:
+        value = self._sum()
+        if self._left:
+            raise ValueError(self._left[-1])
+        return value
+
+    def _comes(self, *tokens: str) -> bool:
+        return bool(self._left) and self._left[-1] in tokens
+
+    def _sum(self) -> complex:
+        terms = [] if self._comes("-") else [self._product()]
+        while self._comes("+", "-"):
+            terms.append((1 if self._left.pop() == "+" else -1) * self._product())
+        if abs(sum(terms)) < _RELATIVE * max(map(abs, terms)):
+            raise ArithmeticError("Too few digits are left of this difference.")
+        return sum(terms)
+
+    def _product(self) -> complex:
+        value = self._power()
+        while self._comes(r"\cdot", r"\times", r"\sqrt", *_CONSTANTS):
+            if self._comes(r"\cdot", r"\times"):
+                self._left.pop()
+            value *= self._power()
+        if self._comes("/"):  # Only at the end: `1/2\pi` has two readings.
+            self._left.pop()
+            value /= self._power()
+        return value
+
+    def _power(self) -> complex:
+        value = self._atom()
+        if self._comes("^"):
+            self._left.pop()
+            value = _raised(value, self._atom())
+        if not cmath.isfinite(value):
+            raise OverflowError
+        return value
+
+    def _atom(self) -> complex:
+        token = self._left.pop()
+        if token in _CLOSING:
+            value = self._sum()
+            if self._left.pop() != _CLOSING[token]:
+                raise ValueError(token)
+            return value
+        if token in (r"\frac", r"\dfrac", r"\tfrac") and self._comes("{"):
+            return self._atom() / self._atom()
+        if token == r"\sqrt":
+            return _raised(self._atom(), 0.5)
+        return _CONSTANTS[token] if token in _CONSTANTS else float(token.encode("ascii"))
+
+
+def _raised(base: complex, exponent: complex) -> complex:
+    if exponent.imag or abs(exponent) > _LONGEST:
+        raise ArithmeticError("Such a power would magnify rounding.")
+    if exponent.real % 1 and (base.imag or base.real < 0):
+        raise ArithmeticError("This root has several readings.")
+    return base**exponent
