@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint parity
+.PHONY: install demo test lint parity bench
 .DEFAULT_GOAL := demo
 
 install: .venv/installed
@@ -27,6 +27,9 @@ lint: install
 # PyTorch and TRL get an environment of their own, so that the product is tested without them.
 parity: .venv-parity/installed
 	.venv-parity/bin/pytest parity
+
+bench: install .venv-parity/installed
+	$(BIN)/python -m benchmarks.speed $(FLAGS)
 
 .venv-parity/installed: requirements-parity.txt
 	$(PYTHON) -m venv .venv-parity

@@ -1,0 +1,158 @@
+"""Runs each side of each benchmark in a process of its own, and writes the figures.
+
+python -m benchmarks.speed [--only=train,score] [--gpu] [--data=FOLDER] [--set=whole=true]
+"""
+
+import contextlib
+import dataclasses
+import functools
+import json
+import os
+import statistics
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import psutil
+from absl import app, flags
+
+from benchmarks.speed import inputs
+from benchmarks.speed.timing import Figures, Order
+from prm_jax import files
+from prm_jax.errors import UserError, unknown_name
+
+
+class Benchmark(NamedTuple):
+    data: str
+    unit: str
+    ours: str
+    peer: str
+
+
+BENCHMARKS = {
+    "train": Benchmark("phase1", "rated steps", "train", "trl"),
+    "train_tuned": Benchmark("phase1", "rated steps", "train", "tuned"),
+    "train_phase2": Benchmark("phase2", "rated steps", "train", "trl"),
+    "train_tuned_phase2": Benchmark("phase2", "rated steps", "train", "tuned"),
+    "train_flat": Benchmark("flat", "rated steps", "train", "tuned"),
+    "score": Benchmark("pool", "solutions", "score", "score"),
+    "sample": Benchmark("problems", "tokens", "sample", "sample"),
+    "grade": Benchmark("pool", "solutions", "ours", "peer"),
+}
+_ON_GPU = Order(
+    dtype="bfloat16",
+    accelerator=True,
+    whole=True,
+    max_length=4096,
+    tokens=8192,
+    rows=8,
+    problems=4,
+    new_tokens=512,
+)
+_ROOT = Path(__file__).parents[2]
+_PUBLIC_DATA = os.environ.get("PRM_JAX_DATA", str(_ROOT.parent / "shared" / "data"))
+
+_ONLY = flags.DEFINE_list("only", list(BENCHMARKS), "The benchmarks to run.")
+_DATA = flags.DEFINE_string(
+    "data", _PUBLIC_DATA, f"A folder with {', '.join(inputs.FILES.values())}."
+)
+_PROBLEMS = flags.DEFINE_integer("problems", 0, "A seeded sample of each file; 0 is all.")
+_MODEL = flags.DEFINE_string("model", inputs.SMALL_MODEL, "With --gpu, only its tokenizer is used.")
+_GPU = flags.DEFINE_bool("gpu", False, "Qwen2.5-1.5B's shape with random weights, in bfloat16.")
+_PEER = flags.DEFINE_string("peer_python", ".venv-parity/bin/python", "One with PyTorch and TRL.")
+_SET = flags.DEFINE_multi_string("set", [], "KEY=JSON, for a field of `timing.Order`.")
+_OUT = flags.DEFINE_string("out", "runs/bench.json", "The other figures go beside it.")
+
+
+def main(_: Sequence[str]) -> None:
+    jax.config.update("jax_platforms", "cpu")  # The card is left to the sides.
+    for name in set(_ONLY.value) - set(BENCHMARKS):
+        raise unknown_name("benchmark", name, BENCHMARKS)
+    changes = {key: json.loads(value) for key, _, value in (x.partition("=") for x in _SET.value)}
+    order = dataclasses.replace(_ON_GPU if _GPU.value else Order(), model=_MODEL.value, **changes)
+    out, summary, details = Path(_OUT.value), {}, {}
+    with tempfile.TemporaryDirectory() as folder:
+        orders = {data: _prepared(data, order, Path(folder)) for data in _data_names()}
+        if _GPU.value:
+            model = Path(folder, "model")
+            inputs.write_random_model(inputs.QWEN_1_5B, order.model, model)
+            orders = {k: dataclasses.replace(one, model=str(model)) for k, one in orders.items()}
+        for name in _ONLY.value:
+            details[name] = sides = _both_sides(name, orders[BENCHMARKS[name].data])
+            ours, peer = (statistics.median(sides[side]["rates"]) for side in ("ours", "peer"))
+            summary[name] = {"ours": ours, "peer": peer, "ratio": ours / peer}
+            print(_line(name, summary[name], sides), flush=True)
+            files.write_text(out, json.dumps(summary, indent=2) + "\n")
+            files.write_text(out.with_stem(f"{out.stem}-details"), json.dumps(details, indent=2))
+
+
+def _data_names() -> set[str]:
+    return {BENCHMARKS[name].data for name in _ONLY.value}
+
+
+def _prepared(name: str, order: Order, folder: Path) -> Order:
+    source = Path(_DATA.value, inputs.FILES["pool" if name == "problems" else name])
+    if not source.exists():
+        raise UserError(f"{source} is missing. docs/performance.md lists the files to fetch.")
+    inputs.write_data(name, source, _PROBLEMS.value, order, folder / name)
+    return dataclasses.replace(order, data=str(folder / name))
+
+
+def _both_sides(name: str, order: Order) -> dict[str, Figures]:
+    sides = {}
+    for side in ("ours", "peer"):
+        own = dataclasses.replace(order, task=getattr(BENCHMARKS[name], side))
+        if name == "grade":
+            runs = [_in_new_process(sys.executable, "grade", own) for _ in range(order.runs)]
+            sides[side] = runs[0] | {"rates": [rate for run in runs for rate in run["rates"]]}
+        else:
+            sides[side] = _once(sys.executable if side == "ours" else _PEER.value, side, own)
+    if name != "sample" and sides["ours"]["useful"] != sides["peer"]["useful"]:
+        raise UserError(f"The two sides of {name} did not do the same work: {sides}")
+    return sides
+
+
+def _in_new_process(python: str, module: str, order: Order) -> Figures:
+    """The side's figures. Peak memory is that of the process with its workers, or of the card."""
+    with tempfile.NamedTemporaryFile("r") as result, tempfile.TemporaryFile("w+") as log:
+        arguments = [f"benchmarks.speed.{module}", json.dumps(vars(order)), result.name]
+        environment = os.environ | {"PYTHONPATH": str(_ROOT), "HF_HUB_DISABLE_TELEMETRY": "1"}
+        process = psutil.Popen([python, "-m", *arguments], stdout=log, stderr=log, env=environment)
+        peak = 0
+        while process.poll() is None:
+            with contextlib.suppress(psutil.NoSuchProcess, psutil.TimeoutExpired):
+                family = [process, *process.children()]
+                peak = max(peak, sum(member.memory_info().rss for member in family))
+                process.wait(0.1)
+        if process.returncode:
+            log.seek(0)
+            raise UserError(f"{module} failed at {order.task}:\n{log.read()[-3000:]}")
+        return {"peak_bytes": peak} | json.load(result)
+
+
+_once = functools.cache(_in_new_process)  # Our training stands beside two peers.
+
+
+def _line(name: str, rates: dict[str, float], sides: dict[str, Any]) -> str:
+    ours, peer = sides["ours"], sides["peer"]
+    line = (
+        f"{name:18} {rates['ratio']:5.2f}x  {rates['ours']:.4g} against {rates['peer']:.4g} "
+        f"{BENCHMARKS[name].unit} a second; peak {ours['peak_bytes'] / 1e9:.1f} against "
+        f"{peer['peak_bytes'] / 1e9:.1f} GB; warm-up {ours['warm_up_seconds']:.0f} against "
+        f"{peer['warm_up_seconds']:.0f} s"
+    )
+    if "compile_seconds" in ours:
+        line += f"; compiling {ours['compile_seconds']:.0f} s"
+    if "share_of_matrix_rate" in ours:
+        line += f"; {ours['share_of_matrix_rate']:.0%} of the matrix rate"
+    return line
+
+
+if __name__ == "__main__":
+    try:
+        app.run(main)
+    except UserError as error:
+        sys.exit(f"error: {error}")

@@ -1,0 +1,163 @@
+"""Our side, through the code that the commands run."""
+
+import dataclasses
+import functools
+import itertools
+import math
+import statistics
+import time
+from collections.abc import Callable, Iterator, Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from benchmarks.speed.timing import Figures, Order, Planned, serve, time_pass, time_runs, timed
+from prm_jax import machine
+from prm_jax.data.packing import Packing, Row
+from prm_jax.inference import sampler, score_batches, scorer
+from prm_jax.model.folder import Model, load_model
+from prm_jax.model.runtime import Runtime, RuntimeSettings
+from prm_jax.records import Solution
+from prm_jax.supervision import load_supervision
+from prm_jax.training import reward
+from prm_jax.training.settings import TrainSettings
+from prm_jax.training.update import Updater
+
+_SUPERVISION = load_supervision("process", classes=2)
+
+
+def train(order: Order) -> Figures:
+    model = _open(order).with_reward_head(_SUPERVISION.readout)
+    size = max(1, order.tokens // order.max_length)
+    settings = TrainSettings(batch_size=size, max_length=order.max_length, drop_tails=True)
+    examples, preparing = timed(
+        reward.reward_examples, _solutions(order), model.renderer, _SUPERVISION, settings
+    )
+    rows = examples.packing.rows
+    batches = [rows[first : first + size] for first in range(0, len(rows), size)]
+    loss = reward.RewardLoss(model.decoder, _SUPERVISION)
+    updater = Updater(loss, model.decoder.runtime, "adamw", 0.0, settings.clip_norm, 0)
+    weights, start = _matrix_weights(model), updater.init(model.params)
+    model.params.clear()  # As the training stages do.
+
+    def run(indices: Sequence[int]) -> Iterator[float]:
+        state, metrics = start, None
+        for index in indices:
+            batch = updater.feed(examples, batches[index], size)
+            before, (state, metrics) = metrics, updater.update(state, {}, batch, 1e-5)
+            if before and order.whole:  # As in the train loop, the host runs one update ahead.
+                yield _once_ready(before)
+            if not order.whole:
+                yield _once_ready(state)
+        if order.whole:
+            yield _once_ready(state)
+
+    planned = [_planned(examples.packing, batch, size) for batch in batches]
+    figures = time_pass(order, int(examples.counts["labels"]), preparing, planned, run)
+    return figures | {"flop_a_second": 6 * weights * figures["tokens_a_second"]}
+
+
+def score(order: Order) -> Figures:
+    model = _compact(_open(order).with_reward_head(_SUPERVISION.readout))
+    solutions = _solutions(order)
+    batches, preparing = timed(scorer.plan, model, solutions, scorer.ScoreSettings())
+
+    def run(indices: Sequence[int]) -> Iterator[float]:
+        # Timed alone, a batch must not overlap the next.
+        parts = [indices] if order.whole else [[index] for index in indices]
+        for part in parts:
+            for _ in score_batches.compute(model, [batches[index] for index in part]):
+                yield time.perf_counter()
+
+    planned = [_planned(batch.packing, batch.rows, len(batch.rows)) for batch in batches]
+    figures = time_pass(order, len(solutions), preparing, planned, run)
+    return figures | {"flop_a_second": 2 * _matrix_weights(model) * figures["tokens_a_second"]}
+
+
+def sample(order: Order) -> Figures:
+    model = _compact(_open(order))
+    settings = sampler.SampleSettings(max_tokens=order.new_tokens, batch_size=order.samples)
+
+    def run(seed: int) -> int:
+        orders = [
+            sampler.Order(model.renderer.prompt(one.problem), index, range(order.samples))
+            for index, one in enumerate(_solutions(order))
+        ]
+        answers = itertools.chain(*sampler.draw(model, orders, settings, seed))
+        return sum(answer.tokens or 0 for _, _, answer in answers)
+
+    return time_runs(lambda: run(order.runs), run, order.runs)
+
+
+def _open(order: Order) -> Model:
+    settings = RuntimeSettings(1, dtype=order.dtype, attention=order.attention, remat=order.remat)
+    return load_model(order.model, Runtime.create(settings))
+
+
+def _compact(model: Model) -> Model:
+    """As `score` and `sample` load a model: with its matrices in the dtype of the computation."""
+    params = {
+        path: x.astype(model.decoder.runtime.dtype) if x.ndim == 2 else x
+        for path, x in model.params.items()
+    }
+    return dataclasses.replace(model, params=params)
+
+
+def _solutions(order: Order) -> list[Solution]:
+    return [
+        Solution(**{key: tuple(x) if isinstance(x, list) else x for key, x in row.items()})
+        for row in order.solutions()
+    ]
+
+
+def _planned(packing: Packing, rows: Sequence[Row], size: int) -> Planned:
+    depth = np.mean([packing.lay_out(row)[0].positions for row in rows])
+    tokens = dataclasses.replace(
+        packing, rows=rows, rendered=[packing.rendered[i] for row in rows for i, _ in row]
+    ).packed_tokens
+    return Planned(size * packing.length, tokens, float(depth))
+
+
+def _matrix_weights(model: Model) -> int:
+    return sum(x.size for path, x in model.params.items() if path.endswith("_proj/kernel"))
+
+
+def _once_ready(arrays: object) -> float:
+    jax.block_until_ready(arrays)
+    return time.perf_counter()
+
+
+def _matrix_rate(order: Order) -> float:
+    """FLOP a second of one large product, in the benchmark's dtype."""
+    size = 8192 if order.accelerator else 2048
+    matrix = jax.random.normal(jax.random.key(0), (size, size), order.dtype)
+    square = jax.jit(jnp.matmul)
+    seconds = [timed(lambda: square(matrix, matrix).block_until_ready())[1] for _ in range(8)]
+    return 2 * math.pow(size, 3) / statistics.median(seconds[1:])
+
+
+def _measured(task: Callable[[Order], Figures], order: Order) -> Figures:
+    if order.accelerator and jax.default_backend() == "cpu":
+        raise SystemExit("JAX sees no accelerator. Install the `cuda` extra.")
+    machine.keep_freed_memory()
+    compiling = []
+
+    def note(event: str, duration_secs: float, **_: object) -> None:
+        if event.endswith("/backend_compile_duration"):
+            compiling.append(duration_secs)
+
+    jax.monitoring.register_event_duration_secs_listener(note)
+    figures = task(order) | {"compile_seconds": sum(compiling)}
+    if order.accelerator:
+        figures["peak_bytes"] = jax.devices()[0].memory_stats()["peak_bytes_in_use"]
+    if "flop_a_second" in figures:
+        figures["matrix_rate"] = _matrix_rate(order)
+        figures["share_of_matrix_rate"] = figures["flop_a_second"] / figures["matrix_rate"]
+    return figures | {"runs_on": f"jax {jax.__version__}, {jax.devices()[0].device_kind}"}
+
+
+TASKS = {task.__name__: functools.partial(_measured, task) for task in (train, score, sample)}
+
+if __name__ == "__main__":
+    serve(TASKS)

@@ -1,0 +1,225 @@
+"""The peers' side: TRL and transformers on PyTorch. It imports nothing of the product."""
+
+import functools
+import random
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import torch
+import transformers
+
+from benchmarks.speed.timing import Figures, Order, Planned, serve, time_pass, time_runs, timed
+
+_DELIMITER = "\n\n"
+_IGNORED = -100
+_SCORED_AT_ONCE = 16
+
+
+class _Row(NamedTuple):
+    ids: list[int]
+    labels: list[int]
+
+
+def trl(order: Order) -> Figures:
+    """`PRMTrainer` with its defaults, but for the batch, the precision and no cutting of rows."""
+    import datasets
+    from trl.experimental import prm
+
+    rows = [_labelled_part(row) for row in order.solutions()]
+    table = {
+        "prompt": [row["problem"] + _DELIMITER for row in rows],
+        "completions": [row["steps"] for row in rows],
+        "labels": [[label != 0 for label in row["labels"]] for row in rows],
+    }
+    ends: list[float] = []
+
+    class Clock(transformers.TrainerCallback):
+        def on_step_end(self, *_: Any, **__: Any) -> None:
+            ends.append(_now(order))
+
+    with tempfile.TemporaryDirectory() as folder:
+        config = prm.PRMConfig(
+            folder,
+            per_device_train_batch_size=order.rows,
+            num_train_epochs=1,
+            max_length=None,
+            step_separator=_DELIMITER,
+            bf16=order.dtype == "bfloat16",
+            use_cpu=not order.accelerator,
+            save_strategy="no",
+            report_to="none",
+            disable_tqdm=True,
+        )
+        model, tokenizer = _classifier(order, "float32"), _tokenizer(order)
+        trainer, preparing = timed(
+            lambda: prm.PRMTrainer(
+                model,
+                config,
+                train_dataset=datasets.Dataset.from_dict(table),
+                processing_class=tokenizer,
+                callbacks=[Clock()],
+            )
+        )
+        lengths = [len(ids) for ids in trainer.train_dataset["input_ids"]]
+        # A shuffle, as the trainer's own order is, but known beforehand and in full batches.
+        shuffled = random.Random(0).sample(range(len(rows)), len(rows))
+        batches = _in_batches(shuffled + shuffled[: -len(rows) % order.rows], order.rows)
+
+        def run(indices: Sequence[int]) -> list[float]:
+            trainer._get_train_sampler = lambda *_: [at for i in indices for at in batches[i]]
+            trainer.train()
+            return ends
+
+        return time_pass(order, _ratings(rows), preparing, _planned(batches, lengths), run)
+
+
+def tuned(order: Order) -> Figures:
+    """A bare loop: rows sorted by length, fused AdamW, no recomputation, compiled on a GPU."""
+    model, solutions = _classifier(order, "float32").train(), order.solutions()
+    rows, preparing = timed(_tokenised, _tokenizer(order), list(map(_labelled_part, solutions)))
+    batches: list[list[int]] = []
+    for index in sorted(range(len(rows)), key=lambda index: len(rows[index].ids)):
+        if not batches or (len(batches[-1]) + 1) * len(rows[index].ids) > order.tokens:
+            batches.append([])
+        batches[-1].append(index)
+    if order.accelerator:
+        for layer in model.base_model.layers:
+            layer.compile(dynamic=True)
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-5, weight_decay=0, fused=True)
+
+    def run(indices: Sequence[int]) -> Iterator[float]:
+        for index in indices:
+            ids, labels = _padded([rows[at] for at in batches[index]], model.device)
+            # Padding is on the right, so no mask is needed, and attention takes its fastest path.
+            with torch.autocast(model.device.type, torch.bfloat16, order.dtype == "bfloat16"):
+                loss = model(input_ids=ids, labels=labels, use_cache=False).loss
+            loss.backward()
+            torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+            optimizer.step()
+            optimizer.zero_grad()
+            yield _now(order)
+
+    planned = _planned(batches, [len(row.ids) for row in rows])
+    return time_pass(order, _ratings(solutions), preparing, planned, run)
+
+
+def score(order: Order) -> Figures:
+    model = _classifier(order, order.dtype)
+    solutions = [row | {"labels": [1] * len(row["steps"])} for row in order.solutions()]
+    rows, preparing = timed(_tokenised, _tokenizer(order), solutions)
+    batches = _in_batches(range(len(rows)), _SCORED_AT_ONCE)
+
+    def run(indices: Sequence[int]) -> Iterator[float]:
+        for index in indices:
+            ids, labels = _padded([rows[at] for at in batches[index]], model.device)
+            with torch.inference_mode():
+                logits = model(input_ids=ids, use_cache=False).logits
+                logits[labels != _IGNORED].float().softmax(-1).tolist()
+            yield _now(order)
+
+    planned = _planned(batches, [len(row.ids) for row in rows])
+    return time_pass(order, len(rows), preparing, planned, run)
+
+
+def sample(order: Order) -> Figures:
+    model = _load(transformers.AutoModelForCausalLM, order, order.dtype)
+    tokenizer = _tokenizer(order)
+    prompts = _tokenised(tokenizer, [row | {"steps": []} for row in order.solutions()])
+
+    def generate(prompt: list[int], new_tokens: int) -> int:
+        ids = torch.tensor([prompt], device=model.device)
+        written = model.generate(
+            ids,
+            attention_mask=torch.ones_like(ids),
+            do_sample=True,
+            top_k=0,
+            max_new_tokens=new_tokens,
+            num_return_sequences=order.samples,
+            eos_token_id=tokenizer.eos_token_id,
+            pad_token_id=tokenizer.eos_token_id,
+        )[:, len(prompt) :]
+        is_end = written == tokenizer.eos_token_id
+        return int((is_end.cumsum(-1) == is_end).sum())  # Up to and with the first end token.
+
+    def run(seed: int) -> int:
+        torch.manual_seed(seed)
+        return sum(generate(prompt.ids, order.new_tokens) for prompt in prompts)
+
+    return time_runs(lambda: generate(prompts[0].ids[:4], 4), run, order.runs)
+
+
+def _load(kind: Any, order: Order, dtype: str) -> Any:
+    model = kind.from_pretrained(order.model, dtype=getattr(torch, dtype))
+    return model.to("cuda" if order.accelerator else "cpu")
+
+
+_classifier = functools.partial(_load, transformers.AutoModelForTokenClassification)
+
+
+def _tokenizer(order: Order) -> Any:
+    tokenizer = transformers.AutoTokenizer.from_pretrained(order.model)
+    tokenizer.pad_token = tokenizer.eos_token
+    return tokenizer
+
+
+def _labelled_part(row: dict[str, Any]) -> dict[str, Any]:
+    """Without the steps after its last rating, which our side leaves out too."""
+    last = max(index for index, weight in enumerate(row["label_weights"]) if weight)
+    return row | {key: row[key][: last + 1] for key in ("steps", "labels", "label_weights")}
+
+
+def _ratings(rows: Sequence[dict[str, Any]]) -> int:
+    return sum(weight > 0 for row in rows for weight in row["label_weights"])
+
+
+def _tokenised(tokenizer: Any, solutions: Sequence[dict[str, Any]]) -> list[_Row]:
+    encode = functools.cache(functools.partial(tokenizer.encode, add_special_tokens=False))
+    rows = []
+    for solution in solutions:
+        ids = encode(solution["problem"]) + encode(_DELIMITER)
+        labels = [_IGNORED] * len(ids)
+        for step, label in zip(solution["steps"], solution.get("labels") or (), strict=False):
+            ids += encode(step) + encode(_DELIMITER)
+            labels += [_IGNORED] * (len(ids) - len(labels) - 1) + [int(label != 0)]
+        rows.append(_Row(ids, labels))
+    return rows
+
+
+def _padded(rows: Sequence[_Row], device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:
+    length = max(len(row.ids) for row in rows)
+    ids = [row.ids + [0] * (length - len(row.ids)) for row in rows]
+    labels = [row.labels + [_IGNORED] * (length - len(row.ids)) for row in rows]
+    return torch.tensor(ids, device=device), torch.tensor(labels, device=device)
+
+
+def _in_batches(indices: Sequence[int], size: int) -> list[list[int]]:
+    return [list(indices[first : first + size]) for first in range(0, len(indices), size)]
+
+
+def _planned(batches: Sequence[Sequence[int]], lengths: Sequence[int]) -> list[Planned]:
+    by_batch = ([lengths[index] for index in batch] for batch in batches)
+    return [Planned(len(own) * max(own), sum(own), max(own) / 2) for own in by_batch]
+
+
+def _now(order: Order) -> float:
+    if order.accelerator:
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
+def _measured(task: Callable[[Order], Figures], order: Order) -> Figures:
+    if order.accelerator and not torch.cuda.is_available():
+        raise SystemExit("PyTorch sees no GPU. Name a Python with a CUDA build as the peer's.")
+    figures = task(order)
+    if order.accelerator:
+        figures["peak_bytes"] = torch.cuda.max_memory_allocated()
+    versions = f"torch {torch.__version__}, transformers {transformers.__version__}"
+    return figures | {"runs_on": versions}
+
+
+TASKS = {task.__name__: functools.partial(_measured, task) for task in (trl, tuned, score, sample)}
+
+if __name__ == "__main__":
+    serve(TASKS)

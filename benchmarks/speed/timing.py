@@ -1,0 +1,118 @@
+"""What both sides share: the order, the way of timing, and the entry point of a side's process."""
+
+import dataclasses
+import itertools
+import json
+import statistics
+import sys
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+Figures = dict[str, Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Order:
+    """One side of one benchmark. The defaults are for two cores.
+
+    Attributes:
+      data: A file of solutions, the same for both sides.
+      whole: Times whole passes over the data. Otherwise, a pass is estimated from a few batches.
+      tokens: Token slots an update, where a side batches by tokens.
+      rows: Solutions an update, where it does not.
+      problems: Problems a run of sampling.
+    """
+
+    task: str = ""
+    data: str = ""
+    model: str = ""
+    dtype: str = "float32"
+    accelerator: bool = False
+    attention: str = "auto"
+    remat: bool = False
+    whole: bool = False
+    runs: int = 3
+    max_length: int = 2048
+    tokens: int = 2048
+    rows: int = 4
+    samples: int = 64
+    problems: int = 1
+    new_tokens: int = 64
+
+    def solutions(self) -> list[dict[str, Any]]:
+        return json.loads(Path(self.data).read_text(encoding="utf-8"))
+
+
+class Planned(NamedTuple):
+    """A batch of a pass."""
+
+    slots: int  # With padding.
+    tokens: int
+    depth: float  # How many keys a slot attends to. It ranks the batches by their cost a slot.
+
+
+def time_pass(
+    order: Order,
+    useful: int,
+    preparing: float,
+    batches: Sequence[Planned],
+    run: Callable[[Sequence[int]], Iterable[float]],
+) -> Figures:
+    """Useful work a second in one pass over all `batches`, with the seconds spent `preparing` it.
+
+    `run` computes the batches at the given indices in turn, and gives the `time.perf_counter` at
+    the end of each.
+    """
+    slots, everything = sum(batch.slots for batch in batches), range(len(batches))
+    if order.whole:
+        warm_up: Sequence[int] = everything
+        runs: list[Sequence[int]] = [everything] * order.runs
+    else:
+        by_depth = sorted(everything, key=lambda index: batches[index].depth)
+        first = max(0, (len(batches) - order.runs) // 2)
+        runs = [[index] for index in by_depth[first : first + order.runs]]
+        warm_up = [min(everything, key=batches.__getitem__)]
+    started = time.perf_counter()
+    ends = [started, *run([*warm_up, *itertools.chain(*runs)])]
+    seconds = (after - before for before, after in itertools.pairwise(ends))
+    warming = sum(itertools.islice(seconds, len(warm_up)))
+    passes = [
+        preparing
+        + sum(itertools.islice(seconds, len(part))) * slots / sum(batches[i].slots for i in part)
+        for part in runs
+    ]
+    tokens = sum(batch.tokens for batch in batches)
+    return {
+        "rates": [useful / one for one in passes],
+        "useful": useful,
+        "batches": len(batches),
+        "slots": slots,
+        "tokens": tokens,
+        "tokens_a_second": tokens / statistics.median(passes),
+        "prepare_seconds": preparing,
+        "warm_up_seconds": warming,
+    }
+
+
+def time_runs(warm_up: Callable[[], Any], run: Callable[[int], int], runs: int) -> Figures:
+    """`run` takes a seed, and returns the useful work that it did."""
+    warming = timed(warm_up)[1]
+    done = [timed(run, seed) for seed in range(runs)]
+    return {
+        "rates": [useful / seconds for useful, seconds in done],
+        "useful": done[0][0],
+        "warm_up_seconds": warming,
+    }
+
+
+def timed(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
+    started = time.perf_counter()
+    return function(*arguments), time.perf_counter() - started
+
+
+def serve(tasks: Mapping[str, Callable[[Order], Figures]]) -> None:
+    """Carries out the order in the first argument, and writes the figures to the second."""
+    order = Order(**json.loads(sys.argv[1]))
+    Path(sys.argv[2]).write_text(json.dumps(tasks[order.task](order)), encoding="utf-8")
