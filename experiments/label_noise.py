@@ -70,7 +70,8 @@ def plan(config: ConfigDict) -> Plan:
             config.experiment, title, results, percent=percent, plotted=_ARMS, note=note, **axis
         )
         title = "The labeler's realised errors (%)"
-        yield Table("labeler", title, rates, percent=percent, headline=False, **axis)
+        note = labelled.ERRORS_NOTE
+        yield Table("labeler", title, rates, percent=percent, headline=False, note=note, **axis)
         yield trials.step_table(workdir, every, headline=False, **axis)
         yield from weak.tables(workdir) if weak else ()
 
@@ -154,4 +155,5 @@ class _WeakToStrong:
         yield Table("weak_to_strong", title, results, percent=percent, note=note)
         results = list(labelled.error_results(workdir, weak, self.labels))
         title = "The smaller reward model's errors as a labeler (%)"
-        yield Table("weak_labeler", title, results, percent=labelled.ERROR_RATES)
+        note = labelled.ERRORS_NOTE
+        yield Table("weak_labeler", title, results, percent=labelled.ERROR_RATES, note=note)

@@ -61,11 +61,15 @@ def plan(config: ConfigDict) -> Plan:
             "differences", f"Accuracy less that of `{first.arm}` (%)", leads, headline=False
         )
         title = "The labelers' errors, and the solutions that they withheld (%)"
-        yield Table("labeler", title, errors, percent=(*labelled.ERROR_RATES, "withheld"))
-        title, results = (
-            "Problems solved among N samples (%)",
-            trials.curve_results(workdir, curves),
+        rates = (*labelled.ERROR_RATES, "withheld")
+        note = (
+            f"{labelled.ERRORS_NOTE} Rollouts ask another question, whether the right answer is "
+            "still in reach. They fail valid steps after an error, and pass an error that a later "
+            "one can cancel."
         )
+        yield Table("labeler", title, errors, percent=rates, note=note)
+        title = "Problems solved among N samples (%)"
+        results = trials.curve_results(workdir, curves)
         yield Table("best_of_n", title, results, "N", plotted=tuple(curves), headline=False)
 
     wanted = [job for one in tried.values() for job in one.jobs] + [*curves["oracle"].jobs.values()]

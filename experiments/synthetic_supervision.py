@@ -68,7 +68,8 @@ def plan(config: ConfigDict) -> Plan:
         yield trials.step_table(workdir, list(tried.values()), x_label="solutions a problem")
         errors = labelled.error_results(workdir, largest["process"], labels)
         results = [result._replace(arm="labeler", x=None) for result in errors]
-        yield Table("labeler", "The labeler's errors (%)", results, percent=labelled.ERROR_RATES)
+        title, note = "The labeler's errors (%)", labelled.ERRORS_NOTE
+        yield Table("labeler", title, results, percent=labelled.ERROR_RATES, note=note)
 
     wanted = [job for one in tried.values() for job in one.jobs] + [*curves["oracle"].jobs.values()]
     return trials.plan_of(planner, wanted, tables, largest)

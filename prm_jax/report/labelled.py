@@ -8,7 +8,17 @@ from prm_jax.labelers.applying import ERROR_RATES
 from prm_jax.report.results import Result
 from prm_jax.report.trials import Trial
 
-__all__ = ["ERROR_RATES", "error_results"]
+__all__ = ["ERROR_RATES", "ERRORS_NOTE", "error_results"]
+
+ERRORS_NOTE = (
+    "Counted on training solutions, against the labels that they came with. The step rates cover "
+    "every step that has both labels, also after the first error, and a label below 0.5 calls a "
+    "step wrong. False positives are a share of the wrong steps, and false negatives of the right "
+    "and neutral ones. A task's checker judges a step alone, so a valid step from a wrong result "
+    "is right, and a labeler that calls it wrong has a false negative. A labeler that stops at its "
+    "first error is counted only that far. Misplaced is the share, among solutions that both find "
+    "flawed, with different first errors; the outcome rate is the share that only one finds flawed."
+)
 
 
 def error_results(

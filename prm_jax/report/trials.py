@@ -162,12 +162,13 @@ def threshold_note(workdir: Workdir, trials: Iterable[Trial]) -> str:
     stored = [workdir.found(trial.errors) for trial in trials]
     tuned = {metrics["threshold_tuned"] for metrics in stored if metrics.get("figures")}
     sources = {
-        True: "the best for each arm over all its seeds, on validation problems with "
-        " their true labels or, if they have none, the labeler's",
+        True: "the best one on validation problems, for each arm over all its seeds (with the "
+        "labeler's labels if those problems have no true ones)",
         False: "0.5 where no validation labels could choose one",
     }
-    source = ", or ".join(sources[kind] for kind in sorted(tuned, reverse=True))
-    return f"F1 is ProcessBench's, for the first wrong step. Its threshold is {source}."
+    source = "; or ".join(sources[kind] for kind in sorted(tuned, reverse=True))
+    threshold = f" Its threshold is {source}." if source else ""
+    return f"F1 is ProcessBench's, for the first wrong step.{threshold}"
 
 
 def step_table(
