@@ -68,7 +68,7 @@ def test_skywork(compare, tmp_path):
     tensors = save_backbone(model, vocabularies.byte_level(), tmp_path, "Qwen2ForPrmModel")
     tensors |= head.state_dict(prefix="v_head.summary.")
     torch.save(tensors, tmp_path / "pytorch_model.bin")
-    manual = (Path(__file__).parents[1] / "docs" / "models.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[1] / "docs/reference/models.md").read_text(encoding="utf-8")
     with contextlib.chdir(tmp_path):  # The manual's recipe for pickled weights.
         exec(manual.split("```python\n")[2].partition("```")[0], {})
 

@@ -1,4 +1,4 @@
-"""Rewrites a SmolLM2 checkpoint for llama.cpp, without PyTorch. See docs/servers.md.
+"""Rewrites a SmolLM2 checkpoint for llama.cpp, without PyTorch. See docs/reference/labelling.md.
 
 python tests/smollm2_to_gguf.py FOLDER OUT.gguf
 """

@@ -24,7 +24,7 @@ def test_every_public_name_exists():
 
 
 def test_the_five_lines_in_the_docs_score_a_solution(tmp_path, monkeypatch):
-    page = (ROOT / "docs" / "models.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/reference/models.md").read_text(encoding="utf-8")
     code = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
     assert len([line for line in code.splitlines() if line]) == 5
     monkeypatch.chdir(tmp_path)

@@ -11,7 +11,7 @@ ROOT = Path(__file__).parents[1]
 
 
 def test_the_manuals_own_variant_works(tmp_path):
-    manual = (ROOT / "docs" / "training.md").read_text(encoding="utf-8")
+    manual = (ROOT / "docs/reference/training.md").read_text(encoding="utf-8")
     (tmp_path / "smoothed.py").write_text(manual.split("```python\n")[1].partition("```")[0])
     value, weight = load_supervision(str(tmp_path / "smoothed.py"), smoothing=0.2).targets(B)
     np.testing.assert_allclose(value[:2], [[0.1, 0.9], [0.9, 0.1]])

@@ -56,7 +56,7 @@ def _weight_files(folder: Path) -> list[Path]:
     if not index.exists():
         raise UserError(
             f"{folder} has no weights in {WEIGHTS}. A pytorch_model.bin is a pickle, and is never "
-            "read: docs/models.md shows how to convert one."
+            "read: docs/reference/models.md shows how to convert one."
         )
     try:
         shards = json.loads(index.read_text(encoding="utf-8"))["weight_map"].values()

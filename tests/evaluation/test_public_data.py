@@ -1,4 +1,4 @@
-"""Metrics on public files. With `-s`, these print the figures in docs/evaluation.md."""
+"""Metrics on public files. With `-s`, these print the figures in docs/reference/evaluation.md."""
 
 import collections
 import dataclasses

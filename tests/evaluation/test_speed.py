@@ -1,4 +1,4 @@
-"""CPU time at the demo's size. With `-s`, this prints the figures in docs/evaluation.md."""
+"""CPU time at the demo's size. `-s` prints the figures in docs/reference/evaluation.md."""
 
 import random
 import time

@@ -213,7 +213,7 @@ def test_a_damaged_or_later_cache_is_refused(tmp_path):
         AnswerCache(tmp_path / "later")
 
 
-@pytest.mark.skipif(not os.environ.get("PRM_JAX_TEST_SERVER"), reason="see docs/servers.md")
+@pytest.mark.skipif(not os.environ.get("PRM_JAX_TEST_SERVER"), reason="needs a real server")
 def test_a_real_server(connect):
     url, sample = os.environ["PRM_JAX_TEST_SERVER"], SampleSettings(max_tokens=3)
     begun = Solution("Count from one to fifty.", ("One, two, three.",))
