@@ -18,11 +18,12 @@ from prm_jax import plugins
 from prm_jax.inference.sampler import SampleSettings
 from prm_jax.inference.scorer import ScoreSettings
 from prm_jax.inference.search_selection import SearchSettings
-from prm_jax.jobs import inference, memory, search, training
+from prm_jax.jobs import memory
 from prm_jax.jobs.backbone import Backbone
 from prm_jax.jobs.graph import Job
 from prm_jax.jobs.plugin import Plugin
 from prm_jax.model.lora import LoraSettings
+from prm_jax.stages import inference, search, training
 
 CARD = 80e9
 QWEN_7B = {

@@ -6,13 +6,13 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from prm_jax.analysis import guiding_paper
+from prm_jax.analysis.students import Student, difference
+from prm_jax.analysis.study import Pairs, Study, distinct
 from prm_jax.errors import UserError
 from prm_jax.jobs.graph import Job
-from prm_jax.jobs.student_planning import Part, StudentPlanner
-from prm_jax.report import guiding_figures
+from prm_jax.planners.students import Part, StudentPlanner
 from prm_jax.report.results import Plan
-from prm_jax.report.students import Student, difference
-from prm_jax.report.study import Pairs, Study, distinct
 
 _NO_REPHRASER = "Rephrasing is left out: it needs generator.model.pretrained or generator.server."
 
@@ -72,19 +72,19 @@ def plan(config: ConfigDict) -> Plan:
             "Hard tasks alone and with their sub-tasks (%)",
             plotted=tuple(dict.fromkeys(one.arm for one in main)),
             note=names,
-            published=guiding_figures.TABLE_2A,
+            published=guiding_paper.TABLE_2A,
         ),
         study.table(
             "baselines",
             "Sub-tasks against doubled epochs and rephrasing (%)",
             note=names if len(baselines) > 1 else f"{names} {_NO_REPHRASER}",
-            published=guiding_figures.TABLE_2B,
+            published=guiding_paper.TABLE_2B,
         ),
         study.table(
             "teachers",
             "Hard tasks from each teacher, with sub-tasks (%)",
             note=f"The sub-tasks are the main teacher's, at an outcome rate of {subtask_rate}.",
-            published=guiding_figures.TABLE_3,
+            published=guiding_paper.TABLE_3,
         ),
     ]
     groups = [main, [ours, *baselines, student("hard", rate)], by_teacher]

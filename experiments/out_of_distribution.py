@@ -6,14 +6,14 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from prm_jax import evaluation
+from prm_jax.analysis import summaries, trials
+from prm_jax.analysis.trials import Curve, Trial
 from prm_jax.errors import UserError, unknown_name
-from prm_jax.jobs import data
 from prm_jax.jobs.graph import Job
-from prm_jax.jobs.supervised import LabelPlanner
 from prm_jax.jobs.workdir import Workdir
-from prm_jax.report import summaries, trials
+from prm_jax.planners.labels import LabelPlanner
 from prm_jax.report.results import ALL_SEEDS, Plan, Published, Result, Table
-from prm_jax.report.trials import Curve, Trial
+from prm_jax.stages import data
 
 _AGGREGATE = "aggregate"
 _DIFFERENCES = [("process", "outcome"), ("process", "majority")]

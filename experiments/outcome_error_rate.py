@@ -4,13 +4,13 @@ import functools
 
 from ml_collections import ConfigDict
 
+from prm_jax.analysis import guiding_paper
+from prm_jax.analysis.students import difference
+from prm_jax.analysis.study import Study, distinct
 from prm_jax.errors import UserError
 from prm_jax.jobs.graph import Job
-from prm_jax.jobs.student_planning import Part, StudentPlanner
-from prm_jax.report import guiding_figures
+from prm_jax.planners.students import Part, StudentPlanner
 from prm_jax.report.results import Plan
-from prm_jax.report.students import difference
-from prm_jax.report.study import Study, distinct
 
 _ARMS = ("hard", "subtask")
 
@@ -35,7 +35,7 @@ def plan(config: ConfigDict) -> Plan:
         note=study.step_target
         and f"{study.step_target} One wrong step in a short sub-task can be more than that, so the "
         "arms may differ in their realised step error rates as well as in their tasks.",
-        published=guiding_figures.FIGURE_2,
+        published=guiding_paper.FIGURE_2,
     )
     return study.plan([(table, hard + subtask)], contrasts)
 

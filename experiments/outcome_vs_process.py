@@ -10,14 +10,14 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from prm_jax import evaluation
-from prm_jax.jobs import measures
+from prm_jax.analysis import summaries, trials
+from prm_jax.analysis.trials import Curve, Trial
 from prm_jax.jobs.graph import Job
-from prm_jax.jobs.rewards import selection
-from prm_jax.jobs.supervised import LabelPlanner
 from prm_jax.jobs.workdir import Workdir
-from prm_jax.report import summaries, trials
+from prm_jax.planners.labels import LabelPlanner
+from prm_jax.planners.rewards import selection
 from prm_jax.report.results import ALL_SEEDS, Plan, Published, Result, Table
-from prm_jax.report.trials import Curve, Trial
+from prm_jax.stages import measures
 
 _DIFFERENCES = [("process", "outcome"), ("process", "majority"), ("outcome", "majority")]
 _FIGURE_3 = Published(
@@ -191,7 +191,7 @@ def _length_table(workdir: Workdir, jobs: Mapping[str, Job]) -> Table:
 def _search_results(workdir: Workdir, arms: Mapping[str, Trial]) -> Iterator[Result]:
     for arm, trial in arms.items():
         for seed, job in trial.models.items():
-            actual = workdir.losses.actual(job)  # Without the rates that failed.
+            actual = workdir.failures.actual(job)  # Without the rates that failed.
             for index, model in enumerate(actual.arguments.get("models", ()) if actual else ()):
                 rate, metrics = model.arguments["settings"].learning_rate, workdir.metrics(job)
                 yield Result(arm, seed, rate, "held_out_loss", metrics["held_out_loss"][index])

@@ -11,19 +11,21 @@ from typing import NamedTuple
 import numpy as np
 from ml_collections import ConfigDict
 
+from prm_jax.analysis import summaries
+from prm_jax.analysis.notes import job_notes
 from prm_jax.errors import UserError, unknown_name
 from prm_jax.inference.sampler import SampleSettings
 from prm_jax.inference.scorer import ScoreSettings
 from prm_jax.inference.search_selection import METHODS, SearchSettings
-from prm_jax.jobs import graph, measures, search
+from prm_jax.jobs import graph
 from prm_jax.jobs.config import from_section
 from prm_jax.jobs.graph import Job
 from prm_jax.jobs.plugin import Plugin
-from prm_jax.jobs.rewards import selection
-from prm_jax.jobs.supervised import LabelPlanner
 from prm_jax.jobs.workdir import Workdir
-from prm_jax.report import summaries
+from prm_jax.planners.labels import LabelPlanner
+from prm_jax.planners.rewards import selection
 from prm_jax.report.results import Findings, Plan, Result, Table
+from prm_jax.stages import measures, search
 
 ARMS = ("majority", "best_of_n", *METHODS)
 # Each rule's selector, and how the report words it.
@@ -77,7 +79,7 @@ def plan(config: ConfigDict) -> Plan:
             Table("search", title, by_tokens, "tokens", plotted=ARMS, headline=False, note=note),
             Table("search_by_n", "Problems solved and tokens by N", by_n + costs, "N", note=note),
         ]
-        return Findings(tables, [*summaries.job_notes(workdir, jobs), *_notes(workdir, jobs)])
+        return Findings(tables, [*job_notes(workdir, jobs), *_notes(workdir, jobs)])
 
     return Plan(jobs, findings)
 

@@ -11,13 +11,13 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from prm_jax.analysis import guiding_paper
+from prm_jax.analysis.students import Contrast, Marks, Student, difference
+from prm_jax.analysis.study import Pairs, Study, distinct
 from prm_jax.jobs.graph import Job
-from prm_jax.jobs.student_planning import Part, StudentPlanner
-from prm_jax.jobs.teacher_planning import STEP_RATE
-from prm_jax.report import guiding_figures
+from prm_jax.planners.students import Part, StudentPlanner
+from prm_jax.planners.teachers import STEP_RATE
 from prm_jax.report.results import ALL_SEEDS, Plan, Table
-from prm_jax.report.students import Contrast, Marks, Student, difference
-from prm_jax.report.study import Pairs, Study, distinct
 from prm_jax.tasks import MISTAKES
 
 
@@ -65,7 +65,7 @@ def plan(config: ConfigDict) -> Plan:
         "Students of teachers with one outcome error rate (%)",
         plotted=tuple(dict.fromkeys(one.arm for one in main if main[0].x is None or one.x)),
         note=f"{note} Real models have no target for their steps.",
-        published=guiding_figures.TABLE_1,
+        published=guiding_paper.TABLE_1,
     )
     groups = [
         (table, main),

@@ -2,15 +2,17 @@
 
 from ml_collections import ConfigDict
 
+from prm_jax.analysis import summaries
+from prm_jax.analysis.notes import job_notes
 from prm_jax.errors import UserError
-from prm_jax.jobs import data, graph
+from prm_jax.jobs import graph
 from prm_jax.jobs.backbone import MODEL
 from prm_jax.jobs.config import from_section
-from prm_jax.jobs.planning import Planner
 from prm_jax.jobs.plugin import Plugin
 from prm_jax.jobs.workdir import Workdir
-from prm_jax.report import summaries
+from prm_jax.planners.base import Planner
 from prm_jax.report.results import ALL_SEEDS, Findings, Plan, Result, Table
+from prm_jax.stages import data
 from prm_jax.training.settings import TrainSettings
 
 
@@ -48,7 +50,7 @@ def plan(config: ConfigDict) -> Plan:
         auroc = workdir.found(aurocs["validation"][ALL_SEEDS]).get("auroc")
         return Findings(
             [Table("train", f"Reward model: {variant.label}", results)],
-            summaries.job_notes(workdir, jobs),
+            job_notes(workdir, jobs),
             model=workdir.folder(model) / MODEL,
             merit=() if loss is None else (auroc[0] if auroc else 0.0, -loss),
         )

@@ -10,7 +10,7 @@ def figures(path, plan, failed=None):
     """By table, arm, seed, x, metric and setting. `failed` begins the name of a job."""
     workdir = Workdir(path)
     if failed:
-        workdir.losses.add(next(job for job in plan.jobs if job.name.startswith(failed)), "Gone.")
+        workdir.failures.add(next(job for job in plan.jobs if job.name.startswith(failed)), "Gone.")
     workdir.run(plan.jobs)
     return {
         (table.name, r.arm, r.seed, r.x, r.metric, json.dumps(dict(r.setting))): r.value

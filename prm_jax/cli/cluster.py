@@ -147,7 +147,7 @@ class Task:
 def _wave(executor: Any, workdir: Workdir, jobs: Sequence[Job], arguments: Sequence[str]) -> None:
     import submitit
 
-    without = f"--without={','.join(workdir.losses.causes)}"
+    without = f"--without={','.join(workdir.failures.causes)}"
     for job in jobs:
         workdir.forget_failure(job)
     commands = [[*arguments, without, f"--job={job.folder_name}"] for job in jobs]
@@ -177,5 +177,5 @@ def _note_end(workdir: Workdir, job: Job, task: Any) -> None:
         os.utime(workdir.folder(job))  # Or NFS may go on saying that a file is not there.
     if not workdir.is_finished(job):
         ended = f"Task {task.job_id} ended without finishing it. See {task.paths.stdout}."
-        workdir.losses.add(job, cause := workdir.failure(job) or ended)
+        workdir.failures.add(job, cause := workdir.failure(job) or ended)
         _log.error(f"{job.name} failed: {cause}")

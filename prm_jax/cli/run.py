@@ -82,7 +82,7 @@ def main(flag_values: flags.FlagValues) -> None:
         else:
             _run_all(workdir, points, jobs, elsewhere, flag_values)
             hosts.on_first("the report", lambda: _report(workdir, points, jobs, flag_values))
-    if causes := list(workdir.losses.causes.items()):
+    if causes := list(workdir.failures.causes.items()):
         listed = "".join(f"\n  {name}: {cause}" for name, cause in causes)
         raise UserError(f"{len(causes)} of {len(jobs)} jobs failed:{listed}")
 
@@ -124,7 +124,7 @@ def _run_all(
     # Bad input is refused before anything is trained, unless a sweep has points without it.
     inputs = [job for job in jobs if not job.depth and not job.runs_model]
     workdir.run(jobs, keep_going=len(points) > 1, only=inputs)
-    causes = workdir.losses.causes
+    causes = workdir.failures.causes
     if all(causes.keys() & {job.folder_name for job in plan.jobs} for _, plan in points):
         raise UserError(next(iter(causes.values())))
     if elsewhere:
@@ -142,13 +142,13 @@ def _run_one(workdir: Workdir, jobs: Sequence[graph.Job], name: str, lost: Seque
             f"{missing}. Its files, or values that follow the devices, differ from the launch's."
         )
     for one in lost:
-        workdir.losses.add(planned[one], "It failed earlier.")
-    job = workdir.losses.actual(planned[name])
+        workdir.failures.add(planned[one], "It failed earlier.")
+    job = workdir.failures.actual(planned[name])
     if job is None or not all(map(workdir.is_finished, job.inputs())):
         raise UserError(f"{name} needs jobs that are not finished.")
     workdir.run([planned[name]], keep_going=True)
     for one in lost:
-        del workdir.losses.causes[one]
+        del workdir.failures.causes[one]
 
 
 def _report(

@@ -1,1 +1,1 @@
-"""Experiments as graphs of jobs that talk through folders."""
+"""The engine of experiments: configs, jobs and their hashes, the work folder, and memory."""

@@ -17,8 +17,8 @@ import prm_jax
 from prm_jax import files, hosts
 from prm_jax.errors import FatalError, UserError
 from prm_jax.jobs import memory
+from prm_jax.jobs.failures import Failures, LostError
 from prm_jax.jobs.graph import Job, Metrics, describe
-from prm_jax.jobs.losses import Losses, LostError
 
 FORMAT_VERSION = 1
 
@@ -32,14 +32,14 @@ _log = logging.getLogger(__name__)
 
 class Workdir:
     """Attributes:
-    losses: The jobs that failed in this launch. Reading one raises `LostError`.
+    failures: The jobs that failed in this launch. Reading one raises `LostError`.
     """
 
     def __init__(self, path: str | Path) -> None:
-        self.path, self.losses = Path(path), Losses()
+        self.path, self.failures = Path(path), Failures()
 
     def folder(self, job: Job) -> Path:
-        if (actual := self.losses.actual(job)) is None:
+        if (actual := self.failures.actual(job)) is None:
             raise LostError(f"The job {job.folder_name} is lost.")
         return self.path / "jobs" / actual.folder_name
 
@@ -48,7 +48,7 @@ class Workdir:
 
     def has(self, job: Job) -> bool:
         """False if it failed, or cannot do without a job that did."""
-        return self.losses.actual(job) is not None
+        return self.failures.actual(job) is not None
 
     def metrics(self, job: Job) -> Metrics:
         return read_metrics(self.folder(job))
@@ -63,11 +63,11 @@ class Workdir:
         """Runs those of `jobs` that are not finished, in the order given. All hosts call it.
 
         Args:
-          keep_going: A failure goes into `losses`, and is not raised unless it is fatal.
+          keep_going: A failure goes into `failures`, and is not raised unless it is fatal.
           only: Those to run now. The log still numbers them among all.
         """
         for number, job in enumerate(jobs, 1):
-            actual = self.losses.actual(job)
+            actual = self.failures.actual(job)
             if actual is None or (only is not None and job not in only):
                 continue
             with contextlib.ExitStack() as held:
@@ -75,7 +75,7 @@ class Workdir:
                     continue
                 _log.info(f"[{number}/{len(jobs)}] {actual.folder_name}")
                 if cause := self._attempt(actual, keep_going):
-                    self.losses.add(job, cause)
+                    self.failures.add(job, cause)
 
     def failure(self, job: Job) -> str:
         """Why its latest attempt, in any process, failed. Empty if it did not."""

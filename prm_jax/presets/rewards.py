@@ -12,9 +12,9 @@ from prm_jax.inference.scorer import ScoreSettings
 from prm_jax.inference.server import ServerSettings
 from prm_jax.jobs.backbone import Backbone
 from prm_jax.jobs.config import LabelerSection, SupervisionSection, TaskSection, section
-from prm_jax.jobs.planning import data_section
 from prm_jax.model.lora import LoraSettings
 from prm_jax.model.runtime import RuntimeSettings
+from prm_jax.presets.common import data_section
 from prm_jax.training.settings import TrainSettings
 
 SMALL_BACKBONE = "Qwen/Qwen2.5-Math-1.5B"

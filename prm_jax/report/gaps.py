@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Sequence
 
 from prm_jax.jobs import graph
+from prm_jax.jobs.failures import LostError
 from prm_jax.jobs.graph import Job
-from prm_jax.jobs.losses import LostError
 from prm_jax.jobs.workdir import Workdir
 from prm_jax.report.results import ALL_SEEDS, Findings, Plan, Result, Table
 
@@ -14,7 +14,7 @@ _CAVEAT = "Jobs failed, so rows or seeds may be missing. A summary covers the se
 
 def findings(plan: Plan, workdir: Workdir) -> Findings:
     """The plan's findings. If it has lost jobs, the table `gaps` comes first."""
-    jobs, causes = graph.in_order(plan.jobs), workdir.losses.causes
+    jobs, causes = graph.in_order(plan.jobs), workdir.failures.causes
     failed = [job for job in jobs if job.folder_name in causes]
     if not failed:
         return plan.findings(workdir)

@@ -8,11 +8,11 @@ from prm_jax.cli.main import main
 from prm_jax.data import arithmetic
 from prm_jax.data.writing import write_solutions
 from prm_jax.errors import UserError
-from prm_jax.jobs import search
 from prm_jax.jobs.config import load_config
-from prm_jax.jobs.data import load_solutions, save_solutions
 from prm_jax.model.folder import save_model
 from prm_jax.records import Solution, by_problem
+from prm_jax.stages import search
+from prm_jax.stages.solutions import load_solutions, save_solutions
 from tests.tiny import tiny_model
 
 ARMS = {"majority", "best_of_n", "beam", "dvts"}

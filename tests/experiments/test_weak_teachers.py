@@ -11,10 +11,10 @@ from prm_jax.data.writing import write_solutions
 from prm_jax.errors import UserError
 from prm_jax.jobs import resources
 from prm_jax.jobs.config import load_config
-from prm_jax.jobs.data import load_solutions
 from prm_jax.jobs.workdir import Workdir
 from prm_jax.records import Solution
 from prm_jax.report.results import Outcome, results_csv
+from prm_jax.stages.solutions import load_solutions
 
 NAMES = ("outcome_error_rate", "step_error_rate", "combined_supervision")
 ONE_DEVICE = {"runtime.data": 1, "runtime.fsdp": 1}

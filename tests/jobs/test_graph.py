@@ -9,9 +9,9 @@ import pytest
 from prm_jax.data.readers import ReadOptions
 from prm_jax.errors import FatalError, UserError
 from prm_jax.jobs import graph
-from prm_jax.jobs.data import Source
 from prm_jax.jobs.plugin import Plugin
 from prm_jax.jobs.workdir import Workdir
+from prm_jax.stages.data import Source
 from prm_jax.training.settings import TrainSettings
 
 
@@ -55,7 +55,7 @@ def test_jobs_go_on_without_a_failed_one_and_are_redone_once_it_is_mended(tmp_pa
     after = add.job("after", amount=100, to=(spares,))
     jobs = graph.in_order([needs, after])
     (workdir := Workdir(tmp_path)).run(jobs, keep_going=True)
-    assert list(workdir.losses.causes) == [weak.folder_name]
+    assert list(workdir.failures.causes) == [weak.folder_name]
     assert not workdir.has(needs) and workdir.metrics(after) == {"total": 101}
     (tmp_path / "input").write_text("10")
     (workdir := Workdir(tmp_path)).run(jobs, keep_going=True)

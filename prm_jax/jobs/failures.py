@@ -10,7 +10,7 @@ class LostError(UserError):
     """The results of a job were asked for, and it failed or could not run."""
 
 
-class Losses:
+class Failures:
     """Attributes:
     causes: Why each job failed, by its folder's name as planned.
     """

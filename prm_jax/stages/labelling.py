@@ -9,7 +9,6 @@ from prm_jax.inference.sampler import SampleSettings
 from prm_jax.inference.scorer import ScoreSettings
 from prm_jax.inference.server import ServerSettings
 from prm_jax.jobs.backbone import Backbone
-from prm_jax.jobs.data import load_solutions, save_solutions
 from prm_jax.jobs.graph import Metrics, stage
 from prm_jax.jobs.plugin import Plugin
 from prm_jax.jobs.resources import ANSWERS, open_resources
@@ -18,6 +17,7 @@ from prm_jax.labelers import applying, choosing
 from prm_jax.labelers.judge import compact_lesson
 from prm_jax.model.runtime import RuntimeSettings
 from prm_jax.records import by_problem, first_wrong
+from prm_jax.stages.solutions import load_solutions, save_solutions
 
 _CANDIDATE = "candidate"  # A chosen solution's row in the pool.
 

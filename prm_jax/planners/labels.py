@@ -8,12 +8,12 @@ from prm_jax.errors import UserError, unknown_name
 from prm_jax.inference.sampler import SampleSettings
 from prm_jax.inference.scorer import ScoreSettings
 from prm_jax.inference.server import ServerSettings
-from prm_jax.jobs import data, labelling, training
 from prm_jax.jobs.backbone import Backbone
 from prm_jax.jobs.config import from_section
 from prm_jax.jobs.graph import Job
 from prm_jax.jobs.plugin import Plugin
-from prm_jax.jobs.rewards import RewardPlanner, Sets
+from prm_jax.planners.rewards import RewardPlanner, Sets
+from prm_jax.stages import data, labelling, training
 from prm_jax.training.settings import TrainSettings
 
 

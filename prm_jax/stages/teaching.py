@@ -12,13 +12,13 @@ from prm_jax.data.splits import problem_key
 from prm_jax.data.tokenizer import load_tokenizer
 from prm_jax.errors import UserError
 from prm_jax.jobs.backbone import Backbone
-from prm_jax.jobs.data import load_solutions, save_solutions
 from prm_jax.jobs.graph import Metrics, stage
 from prm_jax.jobs.plugin import Plugin
 from prm_jax.jobs.resources import ANSWERS, open_resources
 from prm_jax.jobs.workdir import left_by_others, read_metrics
 from prm_jax.model import hub
 from prm_jax.records import Solution
+from prm_jax.stages.solutions import load_solutions, save_solutions
 from prm_jax.teachers import Resources, decomposition, judging, mixing, rates, rephrasing, selection
 from prm_jax.teachers.pairs import FAMILY, Pair, make_pairs, whole_families
 

@@ -8,10 +8,10 @@ from ml_collections import ConfigDict
 
 from prm_jax.errors import UserError
 from prm_jax.inference.sampler import SampleSettings
-from prm_jax.jobs import students, teaching
 from prm_jax.jobs.config import from_section
 from prm_jax.jobs.graph import Job
-from prm_jax.jobs.teacher_planning import TeacherPlanner
+from prm_jax.planners.teachers import TeacherPlanner
+from prm_jax.stages import students, teaching
 from prm_jax.teachers import mixing
 from prm_jax.training.settings import TrainSettings
 

@@ -12,12 +12,11 @@ from prm_jax.inference.scorer import ScoreSettings
 from prm_jax.inference.search import search
 from prm_jax.inference.search_selection import SearchSettings
 from prm_jax.jobs.backbone import MODEL, open_model
-from prm_jax.jobs.data import load_solutions, save_solutions
 from prm_jax.jobs.graph import Metrics, stage
-from prm_jax.jobs.inference import load_problems
 from prm_jax.model.folder import read_description
 from prm_jax.model.runtime import RuntimeSettings
 from prm_jax.records import by_problem
+from prm_jax.stages.solutions import load_problems, load_solutions, save_solutions
 
 
 @stage(version=2)

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-from prm_jax.jobs import data, students, teaching, training
+from prm_jax.analysis.notes import job_notes
+from prm_jax.analysis.students import Student
 from prm_jax.jobs.graph import Job
-from prm_jax.jobs.teacher_planning import STEP_RATE
 from prm_jax.jobs.workdir import Workdir
-from prm_jax.report import summaries
-from prm_jax.report.students import Student
+from prm_jax.planners.teachers import STEP_RATE
+from prm_jax.stages import data, students, teaching, training
 from prm_jax.teachers.rates import NOT_MEASURED, TOLERANCE, Rates
 
 _SOURCES = {
@@ -18,7 +18,7 @@ _SOURCES = {
 }
 
 
-def sources(workdir: Workdir, of: Sequence[Student]) -> str:
+def step_label_sources(workdir: Workdir, of: Sequence[Student]) -> str:
     """Where each arm's step error rate comes from."""
     arms: dict[str, dict[str, None]] = {}
     for student in of:
@@ -30,7 +30,7 @@ def sources(workdir: Workdir, of: Sequence[Student]) -> str:
     return " ".join(f"Step error rates{whose} are {_SOURCES[s]}." for s, whose in named.items())
 
 
-def job_notes(workdir: Workdir, jobs: Sequence[Job]) -> list[str]:
+def student_notes(workdir: Workdir, jobs: Sequence[Job]) -> list[str]:
     """What the data were, and everything that was left out on the way."""
     jobs = list(filter(workdir.has, jobs))
     notes = [note for job in jobs for note in _notes(workdir, job)]
@@ -43,7 +43,7 @@ def job_notes(workdir: Workdir, jobs: Sequence[Job]) -> list[str]:
     if exams and (left_out := exams[0]["references_without_loss"]):
         notes.append(f"Held-out loss leaves out {left_out:,} references, absent or too long.")
     generators = [job for job in jobs if job.stage is training.train_generator]
-    return list(dict.fromkeys(notes)) + summaries.job_notes(workdir, generators)
+    return list(dict.fromkeys(notes)) + job_notes(workdir, generators)
 
 
 def _notes(workdir: Workdir, job: Job) -> Iterator[str]:

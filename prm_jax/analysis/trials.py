@@ -8,14 +8,17 @@ from typing import Any
 import numpy as np
 
 from prm_jax import evaluation
-from prm_jax.jobs import data, graph, measures
+from prm_jax.analysis import summaries
+from prm_jax.analysis.notes import job_notes
+from prm_jax.analysis.summaries import by_seed
+from prm_jax.jobs import graph
 from prm_jax.jobs.graph import Job
-from prm_jax.jobs.rewards import RewardPlanner, Sets, selection
-from prm_jax.jobs.supervised import LabelPlanner
 from prm_jax.jobs.workdir import Workdir
-from prm_jax.report import summaries
+from prm_jax.planners.labels import LabelPlanner
+from prm_jax.planners.rewards import RewardPlanner, Sets, selection
 from prm_jax.report.results import ALL_SEEDS, Findings, Plan, Result, Table
-from prm_jax.report.summaries import by_seed
+from prm_jax.stages import measures
+from prm_jax.stages.solutions import solutions_file
 
 STEP_METRICS = ("auroc", "f1", "calibration_error")
 
@@ -123,7 +126,7 @@ class Trial:
         self, workdir: Workdir, metrics: Sequence[str] = STEP_METRICS
     ) -> Iterator[Result]:
         stored = workdir.found(self.errors).get("figures", [])
-        kept = workdir.losses.kept(self.errors) if self.errors else []
+        kept = workdir.failures.kept(self.errors) if self.errors else []
         seeds: list[int | str] = [*([*self.scored_steps][at] for at in kept), ALL_SEEDS]
         for seed, figures in zip(seeds, stored, strict=False):
             yield from (self.result(seed, m, *figures[m]) for m in metrics if m in figures)
@@ -201,11 +204,11 @@ def plan_of(
     def findings(workdir: Workdir) -> Findings:
         shown = {name: trial.scored_pools or trial.scored_steps for name, trial in viewed.items()}
         scored = {
-            name: data.solutions_file(workdir.folder(by[seeds[0]]))
+            name: solutions_file(workdir.folder(by[seeds[0]]))
             for name, by in shown.items()
             if by and workdir.has(by[seeds[0]])
         }
-        all_notes = [*notes, *summaries.job_notes(workdir, jobs)]
+        all_notes = [*notes, *job_notes(workdir, jobs)]
         return Findings([one for one in tables(workdir) if one.results], all_notes, scored=scored)
 
     return Plan(jobs, findings)

@@ -9,9 +9,9 @@ from prm_jax import evaluation, files
 from prm_jax.aggregates import aggregate
 from prm_jax.errors import UserError
 from prm_jax.evaluation.first_error import first_error_is_known
-from prm_jax.jobs.data import load_solutions, save_solutions
 from prm_jax.jobs.graph import Metrics, stage
 from prm_jax.records import Solution, by_problem
+from prm_jax.stages.solutions import load_solutions, save_solutions
 
 _CURVES = "by_problem.json"
 _CURVES_VERSION = 1

@@ -11,17 +11,18 @@ from prm_jax.inference.sampler import SampleSettings, sample
 from prm_jax.inference.scorer import ScoreSettings
 from prm_jax.inference.stream import resume_together, sample_chunks, score_stream
 from prm_jax.jobs.backbone import Backbone, open_model
-from prm_jax.jobs.data import (
+from prm_jax.jobs.graph import Metrics, stage
+from prm_jax.jobs.plugin import Plugin
+from prm_jax.model.runtime import RuntimeSettings
+from prm_jax.records import NEUTRAL
+from prm_jax.stages.solutions import (
     count_solutions,
+    load_problems,
     load_solutions,
     save_solutions,
     solutions_file,
     stream_solutions,
 )
-from prm_jax.jobs.graph import Metrics, stage
-from prm_jax.jobs.plugin import Plugin
-from prm_jax.model.runtime import RuntimeSettings
-from prm_jax.records import NEUTRAL, Problem
 
 
 @stage(version=2)
@@ -101,16 +102,6 @@ def score_solutions(
     with resume_together(solutions_file(folder), _identity(folder, data)) as progress:
         score_stream(opened, read, settings, progress, count_solutions, sizes.total())
     return {"problems": len(sizes), **count_solutions([]), "truncated": 0, **progress.counts}
-
-
-def load_problems(folder: Path) -> list[Problem]:
-    problems: dict[str, Problem] = {}
-    for one in stream_solutions(folder):
-        if one.problem not in problems:
-            if one.gold_answer is None or not one.gold_answer.strip():
-                raise one.error("samples cannot be graded, for this problem has no gold answer")
-            problems[one.problem] = Problem(one.problem, one.gold_answer, one.extra)
-    return list(problems.values())
 
 
 def _identity(folder: Path, data: Path) -> list[str]:

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from prm_jax import evaluation
+from prm_jax.analysis import summaries
 from prm_jax.jobs.graph import Job
-from prm_jax.jobs.students import load_marks
 from prm_jax.jobs.workdir import Workdir
-from prm_jax.report import summaries
 from prm_jax.report.results import ALL_SEEDS, Result
+from prm_jax.stages.students import load_marks
 from prm_jax.teachers.rates import Rates
 
 RATES = ("outcome_error_rate", "step_error_rate")

@@ -1,11 +1,7 @@
-"""From config sections to the jobs that experiments have in common.
-
-Experiments that plan a job from equal values get the same folder, and so share its work.
-"""
+"""Plans what every experiment needs: reading files, training a reward model, scoring with it."""
 
 import dataclasses
 import functools
-import zlib
 
 import jax
 from ml_collections import ConfigDict
@@ -14,32 +10,15 @@ from prm_jax import machine
 from prm_jax.data import readers
 from prm_jax.data.rendering import unescape
 from prm_jax.errors import UserError
-from prm_jax.inference.sampler import SampleSettings
 from prm_jax.inference.scorer import ScoreSettings
-from prm_jax.jobs import data, inference, training
 from prm_jax.jobs.backbone import Backbone
-from prm_jax.jobs.config import from_section, section
+from prm_jax.jobs.config import from_section
 from prm_jax.jobs.graph import Job
 from prm_jax.jobs.plugin import Plugin
 from prm_jax.model.lora import LoraSettings
 from prm_jax.model.runtime import Runtime, RuntimeSettings
-from prm_jax.tasks import SPLITS
+from prm_jax.stages import data, inference, training
 from prm_jax.training.settings import TrainSettings
-
-
-def data_section() -> ConfigDict:
-    """The keys `data.*`. Paths take a file, a glob or `tfds:NAME/SPLIT`."""
-    config = ConfigDict()
-    config.train = ""  # Labelled or graded solutions.
-    config.validation = ""  # If empty, `validation_fraction` of the training problems.
-    config.test = ""  # Labelled solutions, for step AUROC.
-    config.validation_fraction = 0.05
-    # Seeded subsets of that many problems; 0 is all.
-    config.train_problems = config.validation_problems = config.test_problems = 0
-    config.seed = 0  # Of splits, subsets and test problems, which all training seeds share.
-    config.read = section(readers.ReadOptions())  # For every file without options of its own.
-    config.read_test = section(readers.ReadOptions())
-    return config
 
 
 class Planner:
@@ -131,82 +110,6 @@ class Planner:
         except UserError as error:
             raise UserError(f"{error} Set --config.{key}=FILE.") from error
         return source
-
-
-class GeneratorPlanner(Planner):
-    """Also reads `task`, `generator` and `pools`."""
-
-    def __init__(self, config: ConfigDict) -> None:
-        super().__init__(config)
-        self.task = Plugin.from_section(config.task)
-
-    def generator(self, seed: int) -> Job:
-        config = self.config
-        return training.train_generator.job(
-            f"train-{self.role}generator-seed{seed}",
-            model=self.backbone,
-            data=self._demonstrations("train", config.generator.demonstrations, seed),
-            validation=self._demonstrations(
-                "validation", config.pools.validation_problems, config.data.seed
-            ),
-            settings=from_section(TrainSettings, self.config.generator.train),
-            runtime=self.runtime,
-            seed=seed,
-        )
-
-    def pool(self, split: str, seed: int) -> Job:
-        """Graded samples of this seed's generator, labelled too if the task has a checker."""
-        samples = self.config.pools[f"{split}_samples"]
-        return self.sample(split, self.problems(split, seed), samples, seed)
-
-    def sample(
-        self, name: str, problems: Job, samples: int, seed: int, checked: bool = True
-    ) -> Job:
-        return inference.sample_pool.job(
-            f"sample-{self.role}{name}-seed{seed}",
-            model=self.generator(seed),
-            data=problems,
-            samples=samples,
-            settings=from_section(SampleSettings, self.config.generator.sample),
-            runtime=self.runtime,
-            seed=zlib.crc32(f"{name} {seed}".encode()) >> 1,
-            task=self.task if checked else None,
-        )
-
-    def problems(self, split: str, seed: int) -> Job:
-        """Every seed has the same validation and test problems, so that results pair up."""
-        count = self.config.pools[f"{split if split in SPLITS else 'test'}_problems"]
-        # The generator's own problems are drawn with `seed`; these are other ones.
-        draw = -1 - seed if split == "train" else self.config.data.seed
-        return self.references(f"{split}-problems", split, count, draw)
-
-    def references(
-        self, name: str, split: str, count: int, seed: int, demonstrate: bool = False
-    ) -> Job:
-        return data.write_references.job(
-            f"write-{name}",
-            task=self.task,
-            split=split,
-            problems=count,
-            seed=seed,
-            demonstrate=demonstrate,
-        )
-
-    def _demonstrations(self, split: str, count: int, seed: int) -> Job:
-        section = self.config.generator
-        written = self.references(f"{split}-demonstrations", split, count, seed, demonstrate=True)
-        if not section.shots:
-            return written
-        return inference.sample_demonstrations.job(
-            f"sample-{self.role}{split}-demonstrations-seed{seed}",
-            model=self.backbone,
-            data=written,
-            examples=self.references("examples", "train", section.shots, seed),
-            samples=section.attempts,
-            settings=from_section(SampleSettings, section.sample, temperature=1.0),
-            runtime=self.runtime,
-            seed=seed,
-        )
 
 
 def _dtype(settings: RuntimeSettings) -> str:

@@ -11,11 +11,11 @@ from prm_jax.data.writing import write_solutions
 from prm_jax.inference.likelihood import solution_losses
 from prm_jax.inference.sampler import SampleSettings, sample
 from prm_jax.jobs.backbone import MODEL, open_model
-from prm_jax.jobs.data import load_solutions
 from prm_jax.jobs.graph import Metrics, stage
 from prm_jax.model.folder import save_model
 from prm_jax.model.runtime import RuntimeSettings
 from prm_jax.records import Problem, Solution
+from prm_jax.stages.solutions import load_solutions
 from prm_jax.teachers.rates import count_rates
 from prm_jax.training import language, loop
 from prm_jax.training.batches import Examples

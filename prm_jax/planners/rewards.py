@@ -10,12 +10,12 @@ from ml_collections import ConfigDict
 
 from prm_jax.data import readers
 from prm_jax.errors import UserError, unknown_name
-from prm_jax.jobs import data, labelling, measures, training
 from prm_jax.jobs.backbone import Backbone
 from prm_jax.jobs.config import from_section
 from prm_jax.jobs.graph import Job
-from prm_jax.jobs.planning import GeneratorPlanner
 from prm_jax.jobs.plugin import Plugin
+from prm_jax.planners.generator import GeneratorPlanner
+from prm_jax.stages import data, labelling, measures, training
 from prm_jax.training.settings import TrainSettings
 
 _ROWS_TO_INSPECT = 10_000

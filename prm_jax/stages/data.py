@@ -1,4 +1,4 @@
-"""Stages that provide solutions. Each leaves them in `solutions.jsonl`."""
+"""Stages that provide solutions, from a file or a task."""
 
 import contextlib
 import dataclasses
@@ -11,15 +11,14 @@ from pathlib import Path
 from prm_jax import grading
 from prm_jax.data import readers, splits
 from prm_jax.data.readers import ReadOptions
-from prm_jax.data.writing import read_back, write_solutions
 from prm_jax.errors import UserError, unknown_name
 from prm_jax.evaluation.preparation import with_verdicts
 from prm_jax.jobs.graph import Metrics, stage
 from prm_jax.jobs.plugin import Plugin
-from prm_jax.records import Solution, by_problem
+from prm_jax.records import Solution
+from prm_jax.stages.solutions import save_solutions, stream_solutions
 from prm_jax.tasks import SPLITS, Difficulty, Task
 
-_SOLUTIONS = "solutions.jsonl"
 _log = logging.getLogger(__name__)
 
 
@@ -68,37 +67,6 @@ class Part:
             shares.append(share)
         chosen = solutions if self.take is None else shares[self.take]
         return splits.sample_problems(chosen, self.problems, self.seed)
-
-
-def solutions_file(folder: Path) -> Path:
-    return folder / _SOLUTIONS
-
-
-def stream_solutions(folder: Path) -> Iterator[Solution]:
-    return read_back(folder / _SOLUTIONS)
-
-
-def load_solutions(folder: Path) -> list[Solution]:
-    return list(stream_solutions(folder))
-
-
-def save_solutions(folder: Path, solutions: Sequence[Solution]) -> Metrics:
-    """Writes a job's solutions, and returns their counts."""
-    write_solutions(folder / _SOLUTIONS, solutions)
-    return {"problems": len(by_problem(solutions))} | count_solutions(solutions)
-
-
-def count_solutions(solutions: Sequence[Solution]) -> dict[str, int]:
-    """Counts that add up over the chunks of a file."""
-    graded = [solution.correct for solution in solutions if solution.correct is not None]
-    return {
-        "solutions": len(solutions),
-        "ratings": sum(weight > 0 for solution in solutions for weight in solution.weights),
-        "graded": len(graded),
-        "correct": sum(graded),
-        "undecided": sum(bool(solution.extra.get("undecided")) for solution in solutions),
-        "unfinished": sum(bool(solution.extra.get("unfinished")) for solution in solutions),
-    }
 
 
 @stage(version=1)

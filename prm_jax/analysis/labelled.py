@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from prm_jax.analysis.trials import Trial
 from prm_jax.jobs.graph import Job
 from prm_jax.jobs.workdir import Workdir
 from prm_jax.labelers.applying import ERROR_RATES
 from prm_jax.report.results import Result
-from prm_jax.report.trials import Trial
 
 __all__ = ["ERROR_RATES", "ERRORS_NOTE", "error_results"]
 

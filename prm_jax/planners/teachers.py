@@ -10,12 +10,12 @@ from prm_jax.data import readers
 from prm_jax.errors import UserError, unknown_name
 from prm_jax.inference.sampler import SampleSettings
 from prm_jax.inference.server import ServerSettings
-from prm_jax.jobs import data, teaching, training
 from prm_jax.jobs.backbone import Backbone
 from prm_jax.jobs.config import PluginSection, from_section
 from prm_jax.jobs.graph import Job
-from prm_jax.jobs.planning import Planner
 from prm_jax.jobs.plugin import Plugin
+from prm_jax.planners.base import Planner
+from prm_jax.stages import data, teaching, training
 from prm_jax.tasks import SPLITS, Task
 from prm_jax.teachers import simulated
 from prm_jax.training.settings import TrainSettings

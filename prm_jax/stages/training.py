@@ -7,7 +7,6 @@ from pathlib import Path
 
 from prm_jax.errors import UserError
 from prm_jax.jobs.backbone import MODEL, Backbone, open_model
-from prm_jax.jobs.data import load_solutions
 from prm_jax.jobs.graph import Metrics, stage
 from prm_jax.jobs.plugin import Plugin
 from prm_jax.jobs.workdir import read_metrics
@@ -15,6 +14,7 @@ from prm_jax.model.folder import Model, save_model
 from prm_jax.model.lora import LoraSettings
 from prm_jax.model.runtime import RuntimeSettings
 from prm_jax.records import Solution
+from prm_jax.stages.solutions import load_solutions
 from prm_jax.training import language, loop, reward
 from prm_jax.training.batches import Examples, NothingToLearnError
 from prm_jax.training.settings import TrainSettings

@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
+from prm_jax.analysis.student_notes import step_label_sources, student_notes
+from prm_jax.analysis.students import RATES, Contrast, Marks, Student
 from prm_jax.errors import UserError
 from prm_jax.jobs import graph
 from prm_jax.jobs.graph import Job
-from prm_jax.jobs.student_planning import StudentPlanner
-from prm_jax.jobs.teacher_planning import STEP_RATE
 from prm_jax.jobs.workdir import Workdir
-from prm_jax.report import student_notes
+from prm_jax.planners.students import StudentPlanner
+from prm_jax.planners.teachers import STEP_RATE
 from prm_jax.report.results import Findings, Plan, Result, Table
-from prm_jax.report.students import RATES, Contrast, Marks, Student
 
 _PERCENT = ("accuracy", *(part + rate for part in ("", "subtask_", "rephrased_") for rate in RATES))
 
@@ -86,7 +86,7 @@ class Study:
             marks = Marks(workdir, list(self.planner.tests), self.config.tests.temperatures)
             tables = [self._filled(marks, table, some) for table, some in groups]
             tables += [*more(marks), *self._further(marks, every, contrasts)]
-            notes = student_notes.job_notes(workdir, jobs)
+            notes = student_notes(workdir, jobs)
             if self.config.match_tokens:
                 notes.insert(0, "Every student trains on as many tokens, whatever its epochs.")
             return Findings([table for table in tables if table.results], notes)
@@ -116,7 +116,7 @@ class Study:
 
     def caveats(self, marks: Marks, students: Sequence[Student]) -> str:
         """Where the step error rates come from, and which accuracies say nothing."""
-        parts = [student_notes.sources(marks.workdir, students), self._floor(marks, students)]
+        parts = [step_label_sources(marks.workdir, students), self._floor(marks, students)]
         return " ".join(filter(None, parts))
 
     def _floor(self, marks: Marks, students: Sequence[Student]) -> str:
@@ -179,7 +179,7 @@ class Study:
             "Solution tokens in each set and in all its epochs, and updates",
             with_rates(marks.tokens),
             headline=False,
-            note=student_notes.sources(marks.workdir, students),
+            note=step_label_sources(marks.workdir, students),
         )
 
 

@@ -1,0 +1,1 @@
+"""From a config to jobs. Experiments that plan a job from equal values share its folder."""

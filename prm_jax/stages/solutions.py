@@ -1,0 +1,51 @@
+"""The file through which stages pass solutions to each other."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from prm_jax.data.writing import read_back, write_solutions
+from prm_jax.jobs.graph import Metrics
+from prm_jax.records import Problem, Solution, by_problem
+
+_SOLUTIONS = "solutions.jsonl"
+
+
+def solutions_file(folder: Path) -> Path:
+    return folder / _SOLUTIONS
+
+
+def stream_solutions(folder: Path) -> Iterator[Solution]:
+    return read_back(folder / _SOLUTIONS)
+
+
+def load_solutions(folder: Path) -> list[Solution]:
+    return list(stream_solutions(folder))
+
+
+def load_problems(folder: Path) -> list[Problem]:
+    problems: dict[str, Problem] = {}
+    for one in stream_solutions(folder):
+        if one.problem not in problems:
+            if one.gold_answer is None or not one.gold_answer.strip():
+                raise one.error("samples cannot be graded, for this problem has no gold answer")
+            problems[one.problem] = Problem(one.problem, one.gold_answer, one.extra)
+    return list(problems.values())
+
+
+def save_solutions(folder: Path, solutions: Sequence[Solution]) -> Metrics:
+    """Writes a job's solutions, and returns their counts."""
+    write_solutions(folder / _SOLUTIONS, solutions)
+    return {"problems": len(by_problem(solutions))} | count_solutions(solutions)
+
+
+def count_solutions(solutions: Sequence[Solution]) -> dict[str, int]:
+    """Counts that add up over the chunks of a file."""
+    graded = [solution.correct for solution in solutions if solution.correct is not None]
+    return {
+        "solutions": len(solutions),
+        "ratings": sum(weight > 0 for solution in solutions for weight in solution.weights),
+        "graded": len(graded),
+        "correct": sum(graded),
+        "undecided": sum(bool(solution.extra.get("undecided")) for solution in solutions),
+        "unfinished": sum(bool(solution.extra.get("unfinished")) for solution in solutions),
+    }
