@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint parity bench
+.PHONY: install demo test lint wheel parity bench
 .DEFAULT_GOAL := demo
 
 install: .venv/installed
@@ -23,6 +23,9 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+wheel: install
+	$(BIN)/python .ci/check_wheel.py
 
 # PyTorch and TRL get an environment of their own, so that the product is tested without them.
 parity: .venv-parity/installed

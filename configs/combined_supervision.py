@@ -13,7 +13,7 @@ def get_config(scale: str = "demo") -> ConfigDict:
     # Table 2b.
     config.baselines = ConfigDict({"hard_rate": 0.5, "subtask_rate": 0.1})
     # Table 3. No hard rate leaves it out.
-    config.teachers = ConfigDict({"hard_rates": (0.8,), "subtask_rate": 0.1})
+    config.by_teacher = ConfigDict({"hard_rates": (0.8,), "subtask_rate": 0.1})
     config.step_error_rates = (config.step_error_rates[0], config.step_error_rates[-1])
     if scale == "smoke":
         config.hard_rates, config.subtask_rates = (0.5,), (0.1,)

@@ -26,9 +26,8 @@ def get_config(scale: str = "demo") -> ConfigDict:
     config = rewards.ablation(scale)
     config.experiment = "supervision_variants"
     del config.process, config.outcome
-    config.method = (
-        ConfigDict()
-    )  # By row: a supervision, and a labeler unless labels are `labeler`'s.
+    # By row: a supervision, and a labeler unless the labels are those of `labeler`.
+    config.method = ConfigDict()
     for name, supervision, labeler in _METHODS:
         config.method[name] = ConfigDict()
         config.method[name].supervision = SupervisionSection(supervision)

@@ -8,5 +8,4 @@ from prm_jax.presets import rewards
 def get_config(scale: str = "demo") -> ConfigDict:
     config = rewards.small_scale(scale)
     config.experiment = "synthetic_supervision"
-
     return config

@@ -1,14 +1,14 @@
 """One reward model from a pretrained backbone and a file of labelled or graded solutions."""
 
-import jax
 from ml_collections import ConfigDict
 
+from prm_jax import machine
 from prm_jax.inference.scorer import ScoreSettings
 from prm_jax.jobs.backbone import Backbone
 from prm_jax.jobs.config import SupervisionSection, section
-from prm_jax.jobs.planning import data_section
 from prm_jax.model.lora import LoraSettings
 from prm_jax.model.runtime import RuntimeSettings
+from prm_jax.presets.common import data_section
 from prm_jax.training.settings import TrainSettings
 
 
@@ -21,12 +21,13 @@ def get_config() -> ConfigDict:
     config.data = data_section()
     config.supervision = SupervisionSection({"name": "process"})
     config.score = section(ScoreSettings())
-    if jax.default_backend() == "cpu":
+    platform, devices = machine.devices()
+    if platform == "cpu":
         config.runtime = section(RuntimeSettings())
         config.train = section(TrainSettings(batch_size=1, learning_rate=5e-5, drop_tails=True))
         config.data.validation_problems = 20
     else:
-        config.runtime, config.train = map(section, on_accelerators(jax.device_count()))
+        config.runtime, config.train = map(section, on_accelerators(devices))
     return config
 
 

@@ -42,7 +42,7 @@ def plan(config: ConfigDict) -> Plan:
         baselines.append(student("hard+rephrased", rate, rephrased=True))
     contrasts += [difference(ours, other, rate) for other in baselines]
 
-    teachers = study.teachers() if distinct(config, "teachers.hard_rates") else []
+    teachers = study.teachers() if distinct(config, "by_teacher.hard_rates") else []
     by_teacher = [
         study.student(
             arm + (f" with {100 * x:g}% wrong steps" if x else ""),
@@ -50,13 +50,13 @@ def plan(config: ConfigDict) -> Plan:
             functools.partial(
                 _exam,
                 rate=hard_rate,
-                subtask=config.teachers.subtask_rate,
+                subtask=config.by_teacher.subtask_rate,
                 teacher=pairs,
                 teachers=[one.pairs for one in teachers],
             ),
         )
         for arm, x, pairs in teachers
-        for hard_rate in config.teachers.hard_rates
+        for hard_rate in config.by_teacher.hard_rates
     ]
     first = {one.x: one for one in reversed(by_teacher)}
     contrasts += [difference(first[a.x], a, a.x) for a in by_teacher if a is not first[a.x]]
@@ -65,7 +65,7 @@ def plan(config: ConfigDict) -> Plan:
     names = (
         f"The number in an arm's name is the sub-tasks' target outcome rate. {study.step_target}"
     )
-    subtask_rate = f"{100 * config.teachers.subtask_rate:g}%"
+    subtask_rate = f"{100 * config.by_teacher.subtask_rate:g}%"
     tables = [
         study.table(
             "",

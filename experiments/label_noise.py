@@ -136,10 +136,8 @@ class _WeakToStrong:
             gain = student.accuracies(workdir) - floor
             gap = self.trials[f"{arm}_true_labels"].accuracies(workdir) - floor
             results += student.lead_over(weak, workdir)
-            gain, gap = (
-                gain + 0 * gap,
-                gap + 0 * gain,
-            )  # A seed that is lost to one is lost to both.
+            # A lost seed is NaN, so this makes one that is lost to either lost to both.
+            gain, gap = gain + 0 * gap, gap + 0 * gain
             gains, gaps = (dict(summaries.by_seed(student.models, x)) for x in (gain, gap))
             if gaps and gaps[ALL_SEEDS].mean() <= 0:
                 note += (

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 from ml_collections import ConfigDict
 
-from prm_jax import evaluation
 from prm_jax.analysis import summaries, trials
 from prm_jax.analysis.trials import Curve, Trial
 from prm_jax.errors import UserError, unknown_name
@@ -102,10 +101,10 @@ def _pool(planner: LabelPlanner, entry: str, seed: int) -> Job:
             raise unknown_name("test set", name, offered)
         return planner.sample(name, planner.problems(name, seed), config.pools.test_samples, seed)
     source = planner.source_at(path, "data.read_pool", f"test_sets={name}")
-    part = data.Part(problems=config.data.pool_problems, seed=config.data.seed)
+    subset = data.Subset(problems=config.data.pool_problems, seed=config.data.seed)
     if not planner.has_generator:
-        return data.read_source.job(f"read-{name}", source=source, part=part, grade="all")
-    problems = data.read_source.job(f"read-{name}", source=source, part=part, grade="none")
+        return data.read_source.job(f"read-{name}", source=source, subset=subset, grade="all")
+    problems = data.read_source.job(f"read-{name}", source=source, subset=subset, grade="none")
     return planner.sample(name, problems, config.pools.test_samples, seed, checked=False)
 
 
@@ -133,10 +132,5 @@ def _at_largest_n(
     for name, by_arm in values.items():
         gaps = {f"{a}-{b}": by_arm[a] - by_arm[b] for a, b in _DIFFERENCES if {a, b} <= {*by_arm}}
         for arm, table in (by_arm | gaps).items():
-            for seed, part in summaries.by_seed(seeds, table):
-                estimate = (
-                    evaluation.mean_estimate(part, (-1, 1))
-                    if arm in gaps
-                    else evaluation.accuracy_estimate(part)
-                )
-                yield Result(arm, seed, n, "accuracy", *estimate, setting={"test_set": name})
+            results = summaries.accuracy_results(arm, table[..., None], seeds, [n], arm in gaps)
+            yield from (result._replace(setting={"test_set": name}) for result in results)

@@ -4,26 +4,33 @@
     scored = prm_jax.score(model, prm_jax.read("pool.jsonl"))
     print(prm_jax.best_of_n(scored, [1, 4, 16]))
 
+Public, and so kept in later releases, are the names in `__all__` here and in `contract`,
+`evaluation`, `grading`, `labelers`, `plans`, `supervision`, `tasks` and `teachers`, and each
+shipped plug-in's `build`. All else is private. See docs/compatibility.md.
+
 Names are imported when they are first used, so importing this package does not import JAX.
 """
 
 import importlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from prm_jax.errors import UserError
 from prm_jax.records import Solution
+from prm_jax.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from prm_jax.data.writing import write_solutions
     from prm_jax.evaluation import Estimate
     from prm_jax.inference.scorer import ScoreSettings, score
     from prm_jax.model.folder import load_reward_model
+    from prm_jax.model.model import Model
     from prm_jax.model.runtime import Runtime, RuntimeSettings
 
-__version__ = "0.1.0"
 __all__ = [
+    "Estimate",
+    "Model",
     "Runtime",
     "RuntimeSettings",
     "ScoreSettings",
@@ -33,10 +40,13 @@ __all__ = [
     "load_reward_model",
     "read",
     "score",
+    "stream",
     "write_solutions",
 ]
 
 _MODULE_OF = {
+    "Estimate": "evaluation",
+    "Model": "model.model",
     "Runtime": "model.runtime",
     "RuntimeSettings": "model.runtime",
     "ScoreSettings": "inference.scorer",
@@ -58,9 +68,14 @@ def __dir__() -> list[str]:
 
 def read(source: str | Path, **options: Any) -> list[Solution]:
     """The solutions in a file of any known layout. `options` are those of `ReadOptions`."""
+    return list(stream(source, **options))
+
+
+def stream(source: str | Path, **options: Any) -> Iterator[Solution]:
+    """As `read`, holding one row at a time."""
     from prm_jax.data import readers
 
-    return readers.read(source, readers.ReadOptions(**options)).solutions
+    return readers.stream(source, readers.ReadOptions(**options))
 
 
 def best_of_n(solutions: Iterable[Solution], ns: Sequence[int]) -> "dict[int, Estimate]":

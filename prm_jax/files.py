@@ -90,9 +90,10 @@ def read_versioned(path: Path, newest: int) -> dict[str, Any]:
     try:
         content: dict[str, Any] = json.loads(path.read_text(encoding="utf-8"))
         version = content.pop("format_version")
-    except (ValueError, KeyError) as error:
+        is_newer = version > newest
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise UserError(f"{path} is damaged: {error!r}") from error
-    if version > newest:
+    if is_newer:
         raise UserError(
             f"{path} has format version {version}, and this release reads up to {newest}. "
             "Upgrade prm-jax."

@@ -4,11 +4,13 @@ A supervision variant, labeler, teacher or task is a file with a function `build
 arguments are its options. `folder` is the package that holds the shipped ones of its kind.
 """
 
+import ast
 import functools
 import hashlib
 import importlib.util
 import inspect
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -40,8 +42,8 @@ def shipped(folder: str) -> dict[str, Path]:
 
 
 def load(folder: str, name: str) -> ModuleType:
-    file = locate(folder, name)
-    return _run(file, _hash(file))
+    digest = hashlib.sha256("".join(source_hashes(folder, name)).encode()).hexdigest()
+    return _run(locate(folder, name), digest)
 
 
 def default_options(folder: str, name: str) -> dict[str, Any]:
@@ -71,21 +73,40 @@ def build(folder: str, name: str, /, **options: Any) -> Any:
 
 
 def source_hashes(folder: str, name: str) -> list[str]:
-    """Of a plug-in's file, and of the shipped modules of its kind that it imports."""
-    used = map(inspect.getmodule, vars(load(folder, name)).values())
-    modules = [module.__name__.rpartition(".") for module in used if module]
-    stems = sorted({stem for package, _, stem in modules if package == f"prm_jax.{folder}"})
-    files = [locate(folder, name), *(_shipped_folder(folder) / f"{stem}.py" for stem in stems)]
-    return list(map(_hash, files))
+    """Of a plug-in's file, and of its imports that lie beside it or are shipped of its kind."""
+    files = [locate(folder, name)]
+    for file in files:  # It grows, until the imports of imports are all there.
+        for module, level in _imports(file, file.read_bytes()):
+            root = file.parents[level - 1] if level else files[0].parent
+            if module.partition(".")[0] == "prm_jax":  # The rest of it is library code.
+                root, module = _shipped_folder(folder), module.partition(f"prm_jax.{folder}.")[2]
+            files += [one for one in _module_files(root, module) if one not in files]
+    return [hashlib.sha256(file.read_bytes()).hexdigest() for file in files]
+
+
+@functools.cache
+def _imports(file: Path, source: bytes) -> list[tuple[str, int]]:
+    """Each dotted name that may be a module, with the number of dots before it."""
+    found = []
+    for node in ast.walk(ast.parse(source, file)):
+        if isinstance(node, ast.Import):
+            found += [(alias.name, 0) for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            package = f"{node.module}." if node.module else ""
+            found += [(package + alias.name, node.level) for alias in node.names]
+    return found
+
+
+def _module_files(root: Path, module: str) -> Iterator[Path]:
+    """Those under `root` that importing it would run."""
+    for part in filter(None, module.split(".")):
+        yield from filter(Path.is_file, [root / f"{part}.py", root / part / "__init__.py"])
+        root /= part
 
 
 def _shipped_folder(folder: str) -> Path:
     # `configs` and `experiments` lie beside the package in a checkout, and in it once installed.
     return _PACKAGE / folder if (_PACKAGE / folder).is_dir() else _PACKAGE.parent / folder
-
-
-def _hash(file: Path) -> str:
-    return hashlib.sha256(file.read_bytes()).hexdigest()
 
 
 def _build(module: ModuleType, /, **options: Any) -> Any:

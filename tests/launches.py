@@ -11,11 +11,16 @@ _CONTEXT.set_forkserver_preload(["tests.tiny", "prm_jax.cli.run", "prm_jax.analy
 
 
 class Launch:
-    """`killed_at` counts the moments at which a file is renamed or a batch is laid out."""
+    """A moment is when a file is renamed, or a training batch is laid out.
 
-    def __init__(self, arguments, log, cache, killed_at=None):
+    The signal `number` comes at moment `killed_at`. With `within`, only moments count whose path
+    holds that text; the path of a batch is `batch`.
+    """
+
+    def __init__(self, arguments, log, cache, killed_at=None, within="", number=signal.SIGKILL):
         self._log = log
-        self._process = _CONTEXT.Process(target=_run, args=(arguments, log, cache, killed_at))
+        kill = killed_at, within, number
+        self._process = _CONTEXT.Process(target=_run, args=(arguments, log, cache, *kill))
         self._process.start()
 
     def end(self):
@@ -25,7 +30,7 @@ class Launch:
         return self._process.exitcode, self._log.read_text()
 
 
-def _run(arguments, log, cache, killed_at):
+def _run(arguments, log, cache, killed_at, within, number):
     import jax
 
     from prm_jax.cli.main import main
@@ -34,6 +39,7 @@ def _run(arguments, log, cache, killed_at):
     with open(log, "w") as file:
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # As in a terminal.
     settings = {
         "jax_num_cpu_devices": 1,
         "jax_enable_compilation_cache": True,
@@ -45,14 +51,14 @@ def _run(arguments, log, cache, killed_at):
         os.environ[name.upper()] = str(value)  # For the tasks that it starts.
     moments = itertools.count()
 
-    def counted(function):
+    def counted(function, path=None):
         def call(*arguments, **options):
-            if next(moments) == killed_at:
-                signal.raise_signal(signal.SIGKILL)
+            if within in (path or str(arguments[1])) and next(moments) == killed_at:
+                signal.raise_signal(number)
             return function(*arguments, **options)
 
         return call
 
     os.rename, os.replace = counted(os.rename), counted(os.replace)
-    Examples.rows_at = counted(Examples.rows_at)
+    Examples.rows_at = counted(Examples.rows_at, "batch")
     sys.exit(main(arguments))

@@ -10,7 +10,7 @@ from prm_jax.data import arithmetic
 from prm_jax.data.rendering import Renderer
 from prm_jax.model.architecture import Architecture
 from prm_jax.model.decoder import Decoder
-from prm_jax.model.folder import Model
+from prm_jax.model.model import Model
 from prm_jax.model.runtime import Runtime, RuntimeSettings
 from prm_jax.records import Solution
 

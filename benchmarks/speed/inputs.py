@@ -1,6 +1,5 @@
 """The solutions and the model that both sides get."""
 
-import dataclasses
 import json
 import statistics
 from collections.abc import Sequence
@@ -16,7 +15,8 @@ from prm_jax.data.tokenizer import load_tokenizer
 from prm_jax.model import hub
 from prm_jax.model.architecture import Architecture
 from prm_jax.model.decoder import Decoder
-from prm_jax.model.folder import Model, save_model
+from prm_jax.model.folder import save_model
+from prm_jax.model.model import Model
 from prm_jax.model.runtime import Runtime, RuntimeSettings
 from prm_jax.records import Solution, by_problem
 from prm_jax.supervision import load_supervision
@@ -74,8 +74,8 @@ def _trainable(solutions: Sequence[Solution], renderer: Renderer, length: int) -
         weights = targets(one).weight.tolist()
         beyond += sum(weight > 0 for weight in weights[fit:])
         if one.labels and any(weights[:fit]):
-            cut = {"steps": one.steps[:fit], "labels": one.labels[:fit]}
-            kept.append(dataclasses.replace(one, **cut, label_weights=tuple(weights[:fit])))
+            cut = one.steps[:fit], one.gold_answer, one.labels[:fit], tuple(weights[:fit])
+            kept.append(Solution(one.problem, *cut))
     if beyond:
         print(f"{beyond} ratings lie beyond {length} tokens, and count for neither side.")
     return kept

@@ -7,6 +7,7 @@ import math
 import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +17,8 @@ from benchmarks.speed.timing import Figures, Order, Planned, serve, time_pass, t
 from prm_jax import machine
 from prm_jax.data.packing import Packing, Row
 from prm_jax.inference import sampler, score_batches, scorer
-from prm_jax.model.folder import Model, load_model
+from prm_jax.model.folder import load_model
+from prm_jax.model.model import Model
 from prm_jax.model.runtime import Runtime, RuntimeSettings
 from prm_jax.records import Solution
 from prm_jax.supervision import load_supervision
@@ -105,10 +107,10 @@ def _compact(model: Model) -> Model:
 
 
 def _solutions(order: Order) -> list[Solution]:
-    return [
-        Solution(**{key: tuple(x) if isinstance(x, list) else x for key, x in row.items()})
-        for row in order.solutions()
-    ]
+    def frozen(value: Any) -> Any:
+        return tuple(value) if isinstance(value, list) else value
+
+    return [Solution(**{key: frozen(x) for key, x in row.items()}) for row in order.solutions()]
 
 
 def _planned(packing: Packing, rows: Sequence[Row], size: int) -> Planned:

@@ -10,6 +10,7 @@ from prm_jax.planners.teachers import STEP_RATE
 from prm_jax.stages import data, students, teaching, training
 from prm_jax.teachers.rates import NOT_MEASURED, TOLERANCE, Rates
 
+_NOT_TESTS = ("train", "validation")
 _SOURCES = {
     "checker": "from the task's exact checker",
     "injected": "from the errors that the teacher injected",
@@ -58,10 +59,7 @@ def _notes(workdir: Workdir, job: Job) -> Iterator[str]:
             yield f"`{job.name}`: {metrics['solutions'] // 2:,} pairs.{counted}"
     elif counted:
         yield f"`{job.name}`: {metrics['problems']:,} distinct problems.{counted}"
-    elif job.stage is data.write_references and job.arguments["split"] not in (
-        "train",
-        "validation",
-    ):
+    elif job.stage is data.write_references and job.arguments["split"] not in _NOT_TESTS:
         yield f"`{job.name}`: a seeded draw of {metrics['problems']:,} problems."
     elif job.stage is students.train_student:
         if too_long := metrics["data"].get("solutions_too_long"):

@@ -29,13 +29,11 @@ def accuracy_results(
 ) -> Iterator[Result]:
     """Each seed's curve and their summary, from accuracies [seeds, problems, N]."""
     by_n = [dict(by_seed(seeds, values)) for values in np.moveaxis(curves, -1, 0)]
+    estimate = evaluation.difference_estimate if difference else evaluation.accuracy_estimate
     for seed in [*seeds, ALL_SEEDS]:
         for n, parts in zip(ns, by_n, strict=False):
-            if seed in parts and difference:
-                estimate = evaluation.mean_estimate(parts[seed], bounds=(-1, 1))
-                yield Result(arm, seed, n, "accuracy", *estimate)
-            elif seed in parts:
-                yield Result(arm, seed, n, "accuracy", *evaluation.accuracy_estimate(parts[seed]))
+            if seed in parts:
+                yield Result(arm, seed, n, "accuracy", *estimate(parts[seed]))
 
 
 def auroc_jobs(

@@ -14,6 +14,7 @@ from prm_jax.analysis.summaries import by_seed
 from prm_jax.jobs import graph
 from prm_jax.jobs.graph import Job
 from prm_jax.jobs.workdir import Workdir
+from prm_jax.planners.base import subject
 from prm_jax.planners.labels import LabelPlanner
 from prm_jax.planners.rewards import RewardPlanner, Sets, selection
 from prm_jax.report.results import ALL_SEEDS, Findings, Plan, Result, Table
@@ -86,7 +87,7 @@ class Trial:
         self.errors = None
         if self.scored_steps:
             self.errors = measures.measure_errors.job(
-                f"measure-errors-{planner.subject(next(iter(models.values())))}",
+                f"measure-errors-{subject(next(iter(models.values())))}",
                 runs=tuple(self.scored_steps.values()),
                 validation=tuple(scored(tuning).values()),
             )
@@ -119,7 +120,7 @@ class Trial:
         if self.curve.jobs:
             gaps = self.accuracies(workdir) - other.accuracies(workdir)
             for seed, values in by_seed(self.models, gaps):
-                result = self.result(seed, "accuracy", *evaluation.mean_estimate(values, (-1, 1)))
+                result = self.result(seed, "accuracy", *evaluation.difference_estimate(values))
                 yield result._replace(arm=f"{self.arm}-{other.arm}")
 
     def step_results(

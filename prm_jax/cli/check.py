@@ -1,40 +1,39 @@
 """Counts what a data file holds, and what training on it would leave out.
 
-prm-jax check --data=FILE [--tokenizer=NAME --max_length=N] [--show=ROW] [--against=FILE] [--json]
+Examples:
+  prm-jax check --data=train.jsonl --against=test.jsonl
+  prm-jax check --data=train.jsonl --tokenizer=HuggingFaceTB/SmolLM2-135M --show=0
 """
 
-import collections
 import dataclasses
 import json
-import statistics
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator
 
 from absl import flags
 
-from prm_jax.cli.data_flags import define_data_flags, read_options
+from prm_jax.cli.counting import Counts, count_solutions, count_tokens
+from prm_jax.cli.data_flags import define_data_flag, define_reading_flags, read_options
+from prm_jax.cli.flag_set import FlagSet
+from prm_jax.cli.out_flags import define_json_flag
 from prm_jax.data import readers
-from prm_jax.data.packing import pack
-from prm_jax.data.readers.context import LABEL_CLASSES, weighted_classes
 from prm_jax.data.rendering import Renderer, Template, unescape
-from prm_jax.data.splits import problem_key, shared_problems
+from prm_jax.data.splits import shared_problems
 from prm_jax.data.tokenizer import load_tokenizer
 from prm_jax.errors import UserError
 from prm_jax.records import Solution, label_class
+from prm_jax.training.settings import TrainSettings
 
-Report = dict[str, Any]
 
-
-def define_flags(flag_values: flags.FlagValues) -> None:
-    shared: dict[str, Any] = {"flag_values": flag_values}
-    flags.DEFINE_string("data", None, "A file, a glob or tfds:NAME/SPLIT.", required=True, **shared)
-    flags.DEFINE_string("tokenizer", "", "A hub name or a folder. Adds token counts.", **shared)
-    flags.DEFINE_integer("max_length", 2048, "Tokens in a row.", lower_bound=1, **shared)
-    flags.DEFINE_string("delimiter", "", "Ends each step, in place of a blank line.", **shared)
-    flags.DEFINE_integer("show", None, "Prints this solution, from 0.", lower_bound=0, **shared)
-    flags.DEFINE_string("against", "", "Counts the problems shared with this file.", **shared)
-    flags.DEFINE_bool("json", False, "Prints JSON.", **shared)
-    define_data_flags(flag_values)
+def define_flags(flag_set: FlagSet) -> None:
+    define_data_flag(flag_set, "Solutions or problems")
+    flag_set.add("show", int, "Print this solution as it was read, counting from 0.", least=0)
+    flag_set.add("against", "", "Count the problems that are also in this file.")
+    define_json_flag(flag_set)
+    add = flag_set.under("Counting tokens")
+    add("tokenizer", "", "A folder or a hub name.")
+    add("max_length", TrainSettings().max_length, "Tokens a row in training.", least=1)
+    add("delimiter", "", "The text between steps. By default the model's own, else a blank line.")
+    define_reading_flags(flag_set)
 
 
 def main(flag_values: flags.FlagValues) -> None:
@@ -44,11 +43,11 @@ def main(flag_values: flags.FlagValues) -> None:
     options = read_options(flag_values)
     tally = readers.Tally()
     solutions = list(readers.stream(flag_values.data, options, tally))
-    report = _counts(solutions, tally)
+    report = count_solutions(solutions, tally)
     renderer = None
     if flag_values.tokenizer:
         renderer = _renderer(flag_values.tokenizer, unescape(flag_values.delimiter))
-        report |= _token_counts(solutions, renderer, flag_values.max_length)
+        report |= count_tokens(solutions, renderer, flag_values.max_length)
     if flag_values.against:
         report["overlap"] = shared_problems(solutions, _problems(flag_values.against, options))
     shown = ""
@@ -75,82 +74,6 @@ def _renderer(tokenizer: str, delimiter: str) -> Renderer:
         template, _ = read_description(folder)
     template = dataclasses.replace(template, delimiter=delimiter or template.delimiter)
     return Renderer(load_tokenizer(folder), template)
-
-
-def _counts(solutions: Sequence[Solution], tally: readers.Tally) -> Report:
-    kept, after_error = _by_class(), _by_class()
-    gold_answers: dict[str, set[str | None]] = collections.defaultdict(set)
-    for solution in solutions:
-        gold_answers[solution.problem].add(solution.gold_answer)
-        first_error = solution.first_error
-        for step, name in weighted_classes(solution):
-            kept[name] += 1
-            after_error[name] += first_error is not None and step > first_error
-    respelt = len(gold_answers) - len(set(map(problem_key, gold_answers)))
-    notes = tally.notes + collections.Counter(
-        {
-            "problems that repeat another but for spacing or case": respelt,
-            "problems with several gold answers": sum(
-                len(answers - {None}) > 1 for answers in gold_answers.values()
-            ),
-        }
-    )
-    return {
-        "format": tally.format,
-        "problems": len(gold_answers),
-        "solutions": len(solutions),
-        "solutions_with": {
-            "steps": sum(bool(s.steps) for s in solutions),
-            "labels": sum(any(s.weights) for s in solutions),
-            "gold_answer": sum(s.gold_answer is not None for s in solutions),
-            "score": sum(s.score is not None or bool(s.step_scores) for s in solutions),
-        },
-        "outcomes": {
-            "right": sum(s.correct is True for s in solutions),
-            "wrong": sum(s.correct is False for s in solutions),
-            "ungraded": sum(s.correct is None for s in solutions),
-        },
-        "labels": dict(tally.labels),
-        "labels_kept": kept,
-        "labels_after_first_error": after_error,
-        "steps_per_solution": _spread([len(s.steps) for s in solutions]),
-        "skipped": dict(tally.skipped),
-        "notes": dict(notes),
-    }
-
-
-def _token_counts(solutions: Sequence[Solution], renderer: Renderer, max_length: int) -> Report:
-    lost, lengths, usable = _by_class(), [], []
-    cut = unusable = 0
-    for solution in solutions:
-        if not solution.steps:
-            continue
-        whole = renderer.render(solution)
-        fitting = whole.cut(max_length)
-        steps_that_fit = len(fitting.step_ends)
-        lengths.append(len(whole))
-        cut += 0 < steps_that_fit < len(solution.steps)
-        unusable += steps_that_fit == 0
-        for step, name in weighted_classes(solution):
-            lost[name] += step >= steps_that_fit
-        if steps_that_fit:
-            usable.append(fitting)
-    packing = pack(usable, max_length)
-    return {
-        "tokens_per_solution": _spread(lengths),
-        "length_limit": {
-            "tokens": max_length,
-            "solutions_cut": cut,
-            "solutions_unusable": unusable,
-        },
-        "labels_lost_to_length": lost,
-        "tokens": {"flat": packing.flat_tokens, "packed": packing.packed_tokens},
-        "packing": {
-            "rows": len(packing.rows),
-            "fill": round(packing.fill, 4),
-            "flat_over_packed": round(packing.flat_tokens / max(1, packing.packed_tokens), 2),
-        },
-    }
 
 
 def _problems(source: str, options: readers.ReadOptions) -> set[str]:
@@ -181,7 +104,7 @@ def _show(solution: Solution, renderer: Renderer | None, max_length: int) -> Ite
         yield f"step {step + 1} [{name}]: {text}"
 
 
-def _lines(report: Mapping[str, Any]) -> Iterator[str]:
+def _lines(report: Counts) -> Iterator[str]:
     for key, value in report.items():
         if not isinstance(value, dict):
             items = [_figure(value)]
@@ -205,17 +128,3 @@ def _lines(report: Mapping[str, Any]) -> Iterator[str]:
 
 def _figure(value: object) -> str:
     return f"{value:,}" if isinstance(value, int) else str(value)
-
-
-def _by_class() -> dict[str, int]:
-    return dict.fromkeys(LABEL_CLASSES, 0)
-
-
-def _spread(lengths: Sequence[int]) -> dict[str, int]:
-    ordered = sorted(lengths) or [0]
-    return {
-        "min": ordered[0],
-        "median": statistics.median_low(ordered),
-        "p99": ordered[len(ordered) * 99 // 100],
-        "max": ordered[-1],
-    }

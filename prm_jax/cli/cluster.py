@@ -11,24 +11,26 @@ from typing import Any
 from absl import flags
 
 from prm_jax import hosts, stopping
+from prm_jax.cli.flag_set import FlagSet, options_of
 from prm_jax.errors import UserError
 from prm_jax.jobs.graph import Job
 from prm_jax.jobs.workdir import Workdir
 
 _EXECUTORS = ("slurm", "local")
+_COUNTS = ("time", "nodes", "ntasks_per_node", "gpus_per_node", "array_parallelism")
 _LARGEST_ARRAY = 1000  # Slurm's own default.
 _REQUEUES_AT_THE_TIME_LIMIT = 30
 _NOT_ITS_FAULT = ("PREEMPTED", "NODE_FAIL")  # Sent again, where the cluster does not requeue.
 _log = logging.getLogger(__name__)
 
 
-def define_flags(flag_values: flags.FlagValues) -> None:
-    into: dict[str, Any] = {"flag_values": flag_values}
-    flags.DEFINE_enum("executor", None, _EXECUTORS, "Sends jobs out through submitit.", **into)
-    purpose = "KEY=VALUE for sbatch, such as gpus_per_node=8, partition=gpu or time=600 (minutes)."
-    flags.DEFINE_multi_string("slurm", [], purpose, **into)
-    flags.DEFINE_string("job", None, "Runs this one job, as a cluster's task does.", **into)
-    flags.DEFINE_list("without", [], "The jobs that failed before --job.", **into)
+def define_flags(flag_set: FlagSet) -> None:
+    purpose = "For sbatch, as in --slurm.gpus_per_node=8 or --slurm.time=600 (minutes)."
+    flag_set.add_options("slurm", purpose, "A cluster")
+    purpose = "Where submitit sends the jobs. Any --slurm.KEY implies slurm."
+    flag_set.add("executor", str, purpose, heading="A cluster", choices=_EXECUTORS)
+    flag_set.add("job", "", "Run this one job, as a cluster's task does.", heading=None)
+    flag_set.add("without", [], "A job that failed before --job.", heading=None)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,23 +40,14 @@ class Cluster:
 
     @classmethod
     def from_flags(cls, flag_values: flags.FlagValues) -> "Cluster | None":
-        if not flag_values.executor and not flag_values.slurm:
+        given = options_of(flag_values, "slurm")
+        if not flag_values.executor and not given:
             return None
         options: dict[str, Any] = {"time": 240}
-        for item in flag_values.slurm:
-            key, equals, value = item.partition("=")
-            key = key.replace("-", "_")
-            counts = key in (
-                "time",
-                "nodes",
-                "ntasks_per_node",
-                "gpus_per_node",
-                "array_parallelism",
-            )
-            if not equals or (counts and not (value.isdigit() and int(value))):
-                raise flags.Error(
-                    f"--slurm={item} needs {'a count above 0' if counts else '=VALUE'}."
-                )
+        for typed, text in given.items():
+            key, value = typed.replace("-", "_"), "true" if text is None else text
+            if key in _COUNTS and not (value.isdigit() and int(value)):
+                raise flags.Error(f"--slurm.{typed} needs a count above 0.")
             options[key] = int(value) if value.isdigit() else value
         return cls(flag_values.executor or "slurm", options)
 
@@ -147,10 +140,10 @@ class Task:
 def _wave(executor: Any, workdir: Workdir, jobs: Sequence[Job], arguments: Sequence[str]) -> None:
     import submitit
 
-    without = f"--without={','.join(workdir.failures.causes)}"
+    without = [f"--without={name}" for name in workdir.failures.causes]
     for job in jobs:
         workdir.forget_failure(job)
-    commands = [[*arguments, without, f"--job={job.folder_name}"] for job in jobs]
+    commands = [[*arguments, *without, f"--job={job.folder_name}"] for job in jobs]
     try:
         with submitit.helpers.clean_env():
             waiting = dict(zip(jobs, executor.map_array(Task(), commands), strict=True))

@@ -1,43 +1,37 @@
 """Rewrites a data file as JSON Lines, in our layout or TRL's.
 
-prm-jax convert --data=FILE --out=FILE [--to=trl]
+Examples:
+  prm-jax convert --data=phase1_train.jsonl --out=train.jsonl
+  prm-jax convert --data=labels.csv --columns=problem=question,solution=text --out=labels.jsonl
+  prm-jax convert --data=train.jsonl --out=for_trl.jsonl --to=trl
 """
 
 import logging
 
 from absl import flags
 
-from prm_jax.cli.data_flags import define_data_flags, define_out_flag, out_path, read_options
+from prm_jax.cli.data_flags import define_data_flag, define_reading_flags, read_options
+from prm_jax.cli.flag_set import FlagSet
+from prm_jax.cli.out_flags import define_out_flag, out_path
 from prm_jax.data import readers
-from prm_jax.data.writing import write_solutions, write_trl
+from prm_jax.data.writing import write_solutions
+from prm_jax.data.writing_trl import write_trl
 
 _log = logging.getLogger(__name__)
 
 
-def define_flags(flag_values: flags.FlagValues) -> None:
-    flags.DEFINE_string(
-        "data", None, "A file, a glob or tfds:NAME/SPLIT.", flag_values=flag_values, required=True
+def define_flags(flag_set: FlagSet) -> None:
+    define_data_flag(flag_set, "Solutions or problems")
+    define_out_flag(flag_set)
+    flag_set.add("to", "solutions", "The layout to write.", choices=("solutions", "trl"))
+    add = flag_set.under("For TRL's layout, which has only true and false")
+    add("neutral", "positive", "What a neutral label becomes.", choices=("positive", "negative"))
+    purpose = (
+        "Whether a solution ends at an unlabelled step, or calls it right. The steps that people "
+        "wrote in PRM800K are unlabelled."
     )
-    flags.DEFINE_enum(
-        "to", "solutions", ["solutions", "trl"], "The layout to write.", flag_values=flag_values
-    )
-    flags.DEFINE_enum(
-        "neutral",
-        "positive",
-        ["positive", "negative"],
-        "What a neutral label becomes in TRL's layout, which has only true and false.",
-        flag_values=flag_values,
-    )
-    flags.DEFINE_enum(
-        "unlabelled",
-        "cut",
-        ["cut", "positive"],
-        "In TRL's layout, whether a solution ends at an unlabelled step or calls it right. "
-        "The steps that people wrote in PRM800K are unlabelled.",
-        flag_values=flag_values,
-    )
-    define_out_flag(flag_values)
-    define_data_flags(flag_values)
+    add("unlabelled", "cut", purpose, choices=("cut", "positive"))
+    define_reading_flags(flag_set)
 
 
 def main(flag_values: flags.FlagValues) -> None:

@@ -1,110 +1,63 @@
-"""Flags that every command which reads or writes a data file shares."""
+"""The flags that say what data to read, and how."""
 
-import contextlib
-from collections.abc import Iterator
-from pathlib import Path
+import dataclasses
+from collections.abc import Sequence
 
 from absl import flags
 
-from prm_jax.data import containers
-from prm_jax.data.progress import progress_folder
+from prm_jax.cli.flag_set import FlagSet, named
+from prm_jax.data import readers, splits
 from prm_jax.data.readers import LAYOUTS, ReadOptions
 from prm_jax.data.rendering import unescape
-from prm_jax.data.writing import check_destination
 from prm_jax.errors import UserError
+from prm_jax.records import Solution
 
-# Flags of any command that can name a file to read. `set` holds the options of plug-ins.
-_INPUT_FLAGS = ("data", "examples", "rated", "labeler", "task", "set")
+_READING = {
+    "format": f"The file's layout, if it is not to be detected: {', '.join(LAYOUTS)}.",
+    "split": "The text between steps, for a solution that is one text. By default, blank lines if "
+    "it has any, and otherwise newlines.",
+    "columns": "Our keys and the file's own names for them, as in problem=question,labels=marks.",
+    "zero_means": "What a label of 0 means in a file that also has -1: wrong or neutral.",
+    "paper_filter": "Also drop PRM800K's give_up records, as the paper did.",
+    "samples_per_problem": "Add blank solutions until each problem has this many, for a file that "
+    "left out the samples which gave no answer.",
+}
 
 
-def define_data_flags(flag_values: flags.FlagValues) -> None:
-    """Defines the reading options. Each command defines its own `--data`."""
-    flags.DEFINE_string(
-        "format",
-        "",
-        f"The file's layout, if it is not to be detected: {', '.join(LAYOUTS)}.",
-        flag_values=flag_values,
-    )
-    flags.DEFINE_string(
-        "split",
-        "",
-        "The text between steps, for a solution that is one text. By default, blank lines if it "
-        "has any, and otherwise newlines.",
-        flag_values=flag_values,
-    )
-    flags.DEFINE_string(
-        "columns",
-        "",
-        "Our keys and the file's own names for them, as in problem=question,labels=marks.",
-        flag_values=flag_values,
-    )
-    flags.DEFINE_string(
-        "zero_means",
-        "",
-        "What a label of 0 means in a file that also has -1: wrong or neutral.",
-        flag_values=flag_values,
-    )
-    flags.DEFINE_bool(
-        "paper_filter",
-        False,
-        "Also drop PRM800K's give_up records, as the paper did.",
-        flag_values=flag_values,
-    )
-    flags.DEFINE_integer(
-        "samples_per_problem",
-        0,
-        "Add blank solutions until each problem has this many, for a file that left out the "
-        "samples which gave no answer.",
-        flag_values=flag_values,
-    )
+def define_data_flag(flag_set: FlagSet, holding: str) -> None:
+    flag_set.add("data", "", f"{holding}: a file, a glob or tfds:NAME/SPLIT.", required=True)
+
+
+def define_reading_flags(flag_set: FlagSet) -> None:
+    flag_set.add_fields(ReadOptions(), _READING, "Reading --data")
 
 
 def read_options(flag_values: flags.FlagValues) -> ReadOptions:
-    return ReadOptions(
-        format=flag_values.format,
-        split=unescape(flag_values.split),
-        paper_filter=flag_values.paper_filter,
-        zero_means=flag_values.zero_means,
-        columns=flag_values.columns,
-        samples_per_problem=flag_values.samples_per_problem,
-    )
+    options = named(flag_values, _READING)
+    options["split"] = unescape(options["split"])
+    return ReadOptions(**options)
 
 
-def define_out_flag(flag_values: flags.FlagValues) -> None:
-    flags.DEFINE_string(
-        "out", None, "The JSON Lines file to write.", flag_values=flag_values, required=True
-    )
+def define_subset_flag(flag_set: FlagSet) -> None:
+    purpose = "Take a random subset of this many problems, the same for every --seed. 0 is all."
+    flag_set.add("problems", 0, purpose)
 
 
-def out_path(flag_values: flags.FlagValues) -> Path:
-    """`--out`, unless writing it would replace a file that the command reads."""
-    out = Path(flag_values.out).expanduser()
-    check_destination(out)
-    written = [path for path in (out, *progress_folder(out).glob("*")) if path.exists()]
-    for source in _inputs(flag_values) if written else ():
-        if source.exists() and any(map(source.samefile, written)):
-            raise UserError(f"--out={out} would overwrite the input. Choose another name.")
-    if _is_a_models(out) or out.suffix == ".sqlite":
-        raise UserError(
-            f"--out={out} would overwrite a model's file or its kept answers. Choose another name."
-        )
-    return out
+def subset(flag_values: flags.FlagValues, problems: Sequence[Solution]) -> list[Solution]:
+    if flag_values.problems < 0:
+        raise UserError(f"--problems must be 0 or more, not {flag_values.problems}.")
+    return splits.sample_problems(problems, flag_values.problems, seed=0)
 
 
-def _inputs(flag_values: flags.FlagValues) -> Iterator[Path]:
-    for name in filter(flag_values.__contains__, _INPUT_FLAGS):
-        value = getattr(flag_values, name)
-        for source in [item.partition("=")[2] for item in value] if name == "set" else [value]:
-            with contextlib.suppress(UserError, OSError):  # It names no file.
-                yield from map(Path, containers.parts_of(source))
-
-
-def _is_a_models(path: Path) -> bool:
-    """Told by its folder, since no flag names a LoRA model's base or the hub's local copy."""
-    if not path.exists() or path.name.endswith((".jsonl", ".jsonl.gz")):
-        return False
-    return any(
-        any(place.parent.glob("*.safetensors"))
-        or any(part.startswith("models--") for part in place.parts)
-        for place in (path, path.resolve())
-    )
+def problems_in(flag_values: flags.FlagValues) -> list[Solution]:
+    """`--data` without steps. Keys on which a problem's rows differ describe a solution, and go."""
+    bare: dict[str, Solution] = {}
+    for one in readers.stream(flag_values.data, read_options(flag_values)):
+        gold = one.gold_answer if (one.gold_answer or "").strip() else None
+        if first := bare.get(one.problem):
+            extra = {key: x for key, x in first.extra.items() if one.extra.get(key) == x}
+            gold = first.gold_answer or gold
+            bare[one.problem] = dataclasses.replace(first, gold_answer=gold, extra=extra)
+        else:
+            bare[one.problem] = Solution(one.problem, (), gold, extra=one.extra, origin=one.origin)
+    return list(bare.values())

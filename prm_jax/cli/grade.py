@@ -1,6 +1,7 @@
 """Extracts each solution's final answer, and compares it with the gold one.
 
-prm-jax grade --data=FILE --out=FILE [--json]
+Example:
+  prm-jax grade --data=pool.jsonl --out=graded.jsonl
 """
 
 import itertools
@@ -11,7 +12,9 @@ from collections.abc import Iterable
 from absl import flags
 
 from prm_jax import grading
-from prm_jax.cli.data_flags import define_data_flags, define_out_flag, out_path
+from prm_jax.cli.data_flags import define_data_flag, define_reading_flags
+from prm_jax.cli.flag_set import FlagSet
+from prm_jax.cli.out_flags import define_json_flag, define_out_flag, out_path
 from prm_jax.cli.passes import open_input
 from prm_jax.data.chunks import chunks
 from prm_jax.data.progress import resume
@@ -23,19 +26,13 @@ _CHUNK = 1 << 22  # Characters: thousands of solutions, which keep all the grade
 _log = logging.getLogger(__name__)
 
 
-def define_flags(flag_values: flags.FlagValues) -> None:
-    flags.DEFINE_string(
-        "data", None, "A file, a glob or tfds:NAME/SPLIT.", flag_values=flag_values, required=True
-    )
-    flags.DEFINE_float(
-        "time_limit",
-        CPU_SECONDS,
-        "Seconds of CPU time for one comparison, after which the answer is undecided.",
-        flag_values=flag_values,
-    )
-    flags.DEFINE_bool("json", False, "Print the counts as JSON.", flag_values=flag_values)
-    define_out_flag(flag_values)
-    define_data_flags(flag_values)
+def define_flags(flag_set: FlagSet) -> None:
+    define_data_flag(flag_set, "Solutions with gold answers")
+    define_out_flag(flag_set)
+    purpose = "Seconds of CPU time for one comparison, after which the answer is undecided."
+    flag_set.add("time_limit", float(CPU_SECONDS), purpose)
+    define_json_flag(flag_set)
+    define_reading_flags(flag_set)
 
 
 def main(flag_values: flags.FlagValues) -> None:

@@ -16,18 +16,19 @@ import jax
 from absl import flags
 
 from prm_jax import files, hosts
+from prm_jax.cli.flag_set import FlagSet
 from prm_jax.errors import FatalError, UserError
 from prm_jax.jobs.graph import Job
 
 _NETWORK_FOLDER_SECONDS = 60  # NFS may show a new file this late.
 
 
-def define_flags(flag_values: flags.FlagValues) -> None:
-    into: dict[str, Any] = {"flag_values": flag_values}
-    purpose = "How many processes share this run. Found by itself in a Slurm step or a TPU pod."
-    flags.DEFINE_integer("hosts", None, purpose, lower_bound=1, **into)
-    flags.DEFINE_integer("host", None, "This one's number, from 0.", lower_bound=0, **into)
-    flags.DEFINE_string("coordinator", None, "ADDRESS:PORT, at which host 0 listens.", **into)
+def define_flags(flag_set: FlagSet) -> None:
+    add = flag_set.under("Several hosts")
+    purpose = "How many processes share the work. Found by itself in a Slurm step or a TPU pod."
+    add("hosts", int, purpose, least=1)
+    add("host", int, "This one's number, from 0.", least=0)
+    add("coordinator", str, "ADDRESS:PORT, at which host 0 listens.")
 
 
 def arguments(

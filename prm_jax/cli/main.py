@@ -1,16 +1,19 @@
 """Picks the command, parses its flags, and turns a user's mistakes into short messages."""
 
+import contextlib
 import importlib
 import logging
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from types import ModuleType
 
 from absl import flags
 
 import prm_jax
 from prm_jax import stopping
+from prm_jax.cli.flag_set import FlagSet
 from prm_jax.errors import UserError, unknown_name
 
 COMMANDS = {
@@ -28,6 +31,7 @@ COMMANDS = {
     "export": "write a reward model for transformers, with a model card",
 }
 _MODEL_COMMANDS = {"run", "score", "sample", "label", "search", "contract", "export"}
+_JOINED_COMMANDS = {"score", "sample"}  # `run` joins its hosts itself, and ends on each alone.
 _HELP_FLAGS = {"--help", "-h", "--helpfull"}
 
 
@@ -55,30 +59,41 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
+def load_command(name: str) -> tuple[ModuleType, FlagSet]:
+    if name not in COMMANDS:
+        raise unknown_name("command", name, COMMANDS)
+    command, flag_set = importlib.import_module(f"prm_jax.cli.{name}"), FlagSet()
+    command.define_flags(flag_set)
+    return command, flag_set
+
+
 def _dispatch(arguments: list[str]) -> None:
     if not arguments or arguments[0] in _HELP_FLAGS:
-        print("usage: prm-jax COMMAND [FLAGS], or prm-jax COMMAND --help\n")
+        print("usage: prm-jax COMMAND [FLAGS]\n")
         print("\n".join(f"  {name:9} {purpose}" for name, purpose in COMMANDS.items()))
+        print("\n`prm-jax COMMAND --help` shows a command's flags and examples.")
         return
     if arguments == ["--version"]:
         print(prm_jax.__version__)
         return
     name = "run" if arguments[0].startswith("-") else arguments.pop(0)
-    if name not in COMMANDS:
-        raise unknown_name("command", name, COMMANDS)
-    command = importlib.import_module(f"prm_jax.cli.{name}")
-    flag_values = flags.FlagValues()
-    command.define_flags(flag_values)
+    command, flag_set = load_command(name)
     if _HELP_FLAGS & set(arguments):
-        print(command.__doc__)
-        print(flag_values.get_help(include_special_flags=False))
+        print(command.__doc__, flag_set.help(), sep="\n")
         return
-    arguments = getattr(command, "rewrite_arguments", list)(arguments)
-    _, *left_over = flag_values([name, *arguments])
-    if left_over:
-        raise flags.Error(f"Unexpected argument {left_over[0]!r}: flags look like --name=value.")
-    if name in _MODEL_COMMANDS:
-        from prm_jax import machine  # It imports JAX, which the other commands do without.
+    flag_values = flag_set.parse(arguments)
+    with _on_devices(name, flag_values) if name in _MODEL_COMMANDS else contextlib.nullcontext():
+        command.main(flag_values)
 
-        machine.prepare()
-    command.main(flag_values)
+
+@contextlib.contextmanager
+def _on_devices(name: str, flag_values: flags.FlagValues) -> Iterator[None]:
+    # These import JAX, which the other commands do without.
+    from prm_jax import machine
+    from prm_jax.cli import joining
+    from prm_jax.jobs.exhaustion import explaining_command_exhaustion
+
+    machine.prepare()
+    hosts = joining.joined(flag_values) if name in _JOINED_COMMANDS else contextlib.nullcontext()
+    with hosts, explaining_command_exhaustion(name):
+        yield

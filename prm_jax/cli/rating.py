@@ -6,7 +6,7 @@ from pathlib import Path
 from absl import flags
 
 from prm_jax import grading
-from prm_jax.cli.model_flags import define
+from prm_jax.cli.flag_set import FlagSet
 from prm_jax.data import readers
 from prm_jax.errors import UserError
 from prm_jax.labelers import Resources, choosing
@@ -22,18 +22,12 @@ _TELLING: tuple[str, ...] = (TRUE_LABELS, "truncated", "undecided")
 _TELLING += ("orm_score", "rating_probs", "finish_reason", "path")  # Of OpenAI's files.
 
 
-def define_flags(flag_values: flags.FlagValues) -> None:
-    flags.DEFINE_integer(
-        "select", None, "Solutions a problem to rate.", lower_bound=1, flag_values=flag_values
-    )
-    flags.DEFINE_enum(
-        "strategy",
-        "convincing",
-        list(choosing.STRATEGIES),
-        "How --select chooses, by the scores of --model or else of the pool.",
-        flag_values=flag_values,
-    )
-    define(flag_values, "rated", "", "A file or glob of earlier choices, not to choose again.")
+def define_flags(flag_set: FlagSet) -> None:
+    add = flag_set.under("Choosing solutions for people to rate, in place of --labeler")
+    add("select", int, "Solutions a problem to rate.", least=1)
+    purpose = "How to choose, by the scores of --model or else of the pool."
+    add("strategy", "convincing", purpose, choices=choosing.STRATEGIES)
+    add("rated", "", "A file or glob of earlier choices, not to choose again.")
 
 
 def select(

@@ -1,9 +1,10 @@
 """Writes a report from a run's stored results, or from any scored files. It starts no job.
 
-  prm-jax report --workdir=DIR [--name=CONFIG-SCALE]
-  prm-jax report --data=SCORED[,SCORED...] --out=FILE.html
+With --data it shows the figures of `evaluate`.
 
-With --data it takes the flags of `evaluate`, and shows the same figures.
+Examples:
+  prm-jax report --workdir=runs/demo
+  prm-jax report --data=process.jsonl,outcome.jsonl --out=report.html
 """
 
 import dataclasses
@@ -18,14 +19,14 @@ from absl import flags
 
 import prm_jax
 from prm_jax import files
-from prm_jax.aggregates import AGGREGATES, aggregate
-from prm_jax.cli import evaluate
+from prm_jax.aggregates import aggregate
+from prm_jax.cli import evaluation_flags
 from prm_jax.cli.data_flags import read_options
+from prm_jax.cli.flag_set import FlagSet
+from prm_jax.cli.out_flags import refuse_input
 from prm_jax.data import containers, readers
-from prm_jax.errors import UserError, unknown_name
-from prm_jax.evaluation.comparison import difference, joined_processbench
+from prm_jax.errors import UserError
 from prm_jax.evaluation.rankers import ORM
-from prm_jax.evaluation.summary import summarise_source
 from prm_jax.grading import grade
 from prm_jax.records import Solution
 from prm_jax.report import page, viewer
@@ -38,20 +39,14 @@ from prm_jax.report.writing import rewrite_reports
 _GRADED_AT_ONCE = 20_000
 
 
-def define_flags(flag_values: flags.FlagValues) -> None:
-    for name, purpose in {
-        "workdir": "A run's folder, whose reports are written again.",
-        "name": "One folder in WORKDIR/reports. By default, all of them.",
-        "data": "A scored file or a glob. Several, between commas, are also compared in pairs.",
-        "out": "The HTML file to write for --data.",
-    }.items():
-        flags.DEFINE_string(name, None, purpose, flag_values=flag_values)
-    shared = flags.FlagValues()
-    evaluate.define_flags(shared)
-    for name in shared:
-        if name not in ("data", "json"):
-            flag_values[name] = shared[name]
-            flag_values.register_flag_by_module(__name__, shared[name])
+def define_flags(flag_set: FlagSet) -> None:
+    add = flag_set.under("For a run")
+    add("workdir", "", "The run's folder, whose reports are written again.")
+    add("name", str, "One folder in WORKDIR/reports, CONFIG-SCALE. By default, all of them.")
+    add = flag_set.under("For scored files")
+    add("data", "", evaluation_flags.SCORED_FILES)
+    add("out", "", "The HTML file to write.")
+    evaluation_flags.define_evaluation_flags(flag_set)
 
 
 def main(flag_values: flags.FlagValues) -> None:
@@ -61,7 +56,8 @@ def main(flag_values: flags.FlagValues) -> None:
             raise flags.Error(f"--{name} does not go with --workdir.")
         print(rewrite_reports(Path(flag_values.workdir).expanduser(), flag_values.name))
     elif flag_values.data and flag_values.out and not flag_values.name:
-        command = shlex.join(["prm-jax", "report", *(_as_typed(flag_values[n]) for n in given)])
+        typed = [f"--{name}={flag_values[name].value}" for name in given]
+        command = shlex.join(["prm-jax", "report", *typed])
         print(f"Report: {_report_on_files(flag_values, command)}")
     else:
         raise flags.Error("Pass --workdir=DIR, or --data=FILE with --out=FILE.html.")
@@ -71,18 +67,11 @@ def _report_on_files(flag_values: flags.FlagValues, command: str) -> Path:
     out = Path(flag_values.out).expanduser()
     if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
         raise UserError(f"--out must name an .html file; got {out}.")
+    refuse_input([out], flag_values)
     rule, options = flag_values.aggregate, read_options(flag_values)
-    if rule not in (None, *AGGREGATES):
-        raise unknown_name("aggregate", rule, AGGREGATES)
-    named, ns = evaluate.named_sources(flag_values.data), evaluate.sample_counts(flag_values.n)
+    named = evaluation_flags.named_sources(flag_values.data)
     sources = dict(zip(_short_names(list(named)), named.values(), strict=True))
-    threshold, origin = evaluate.chosen_threshold(flag_values, list(sources.values()))
-    summaries = {k: summarise_source(v, options, ns, rule, threshold) for k, v in sources.items()}
-    if whole := joined_processbench(list(summaries.values()), threshold):
-        across = {"all files": whole}
-    else:
-        pairs = itertools.combinations(summaries, 2)
-        across = {f"{a} - {b}": difference(summaries[a], summaries[b], threshold) for a, b in pairs}
+    summaries, across, threshold, origin = evaluation_flags.evaluate_sources(flag_values, sources)
     findings = findings_of(summaries, across, f"Threshold {threshold:.4g}: {origin}.")
     parts = [part for source in sources.values() for part in containers.parts_of(source)]
     provenance = Provenance(
@@ -129,8 +118,3 @@ def _short_names(paths: Sequence[str]) -> list[str]:
         if all(names) and len(set(names)) == len(names) and not set("*?[") & set("".join(names)):
             return names
     return list(paths)
-
-
-def _as_typed(flag: flags.Flag) -> str:
-    value = ",".join(flag.value) if isinstance(flag.value, list) else flag.value
-    return f"--{flag.name}={value}"

@@ -1,24 +1,27 @@
 """Runs an experiment's jobs and writes its report. Finished jobs are not run again.
 
+Examples:
   prm-jax run --config=outcome_vs_process:demo --workdir=runs/demo --config.seeds='(0,1,2)'
   prm-jax run --config=train --workdir=runs/prm --config.data.train=train.jsonl \\
       --sweep=train.learning_rate=1e-5,3e-5
-
-Set any value with --config.KEY=VALUE. --print_config lists the keys.
 """
 
 import inspect
 import logging
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from absl import flags
+from ml_collections import ConfigDict
 
 from prm_jax import hosts, machine, plugins
 from prm_jax.cli import cluster, joining
 from prm_jax.cli.cluster import Cluster
+from prm_jax.cli.flag_set import FlagSet
+from prm_jax.cli.out_flags import first_replaced
+from prm_jax.cli.plugin_flags import check_switches, config_overrides
 from prm_jax.errors import UserError
 from prm_jax.jobs import graph, memory
 from prm_jax.jobs.config import load_config, sweep_points
@@ -29,53 +32,41 @@ from prm_jax.report.sections import file_name
 from prm_jax.report.stored import Report, provenance_of
 from prm_jax.report.writing import write_report
 
-_OVERRIDE = "--config."
+# What a report replaces in its work folder.
+_REPORT_FILES = ("results.csv", "report.md", "report.html", "tables/*", "reports/**/*")
 _log = logging.getLogger(__name__)
 
 # Each point of a sweep, with its plan.
 Points = list[tuple[dict[str, Any], Plan]]
 
 
-def define_flags(flag_values: flags.FlagValues) -> None:
-    into: dict[str, Any] = {"flag_values": flag_values}
-    flags.DEFINE_string("config", None, "A shipped name or a file, then :scale.", **into)
-    flags.DEFINE_string("workdir", None, "The folder for jobs and the report.", **into)
-    flags.DEFINE_multi_string("set", [], "KEY=VALUE; the same as --config.KEY=VALUE.", **into)
-    flags.DEFINE_multi_string("sweep", [], "KEY=a,b. Several sweeps are crossed.", **into)
-    flags.DEFINE_bool("dry_run", False, "List the jobs, their state and their memory.", **into)
-    flags.DEFINE_bool("print_config", False, "Print the config with its overrides.", **into)
-    joining.define_flags(flag_values)
-    cluster.define_flags(flag_values)
-    flags.mark_flag_as_required("config", **into)
-
-
-def rewrite_arguments(arguments: Sequence[str]) -> list[str]:
-    """absl needs flags declared beforehand, and a config's keys depend on the config."""
-    rewritten: list[str] = []
-    for argument in arguments:
-        if argument.startswith(_OVERRIDE):
-            rewritten.append(f"--set={argument.removeprefix(_OVERRIDE)}")
-        elif rewritten and _lacks_value(rewritten[-1]) and not argument.startswith("--"):
-            rewritten[-1] += f"={argument}"
-        else:
-            rewritten.append(argument)
-    return [f"{argument}=true" if _lacks_value(argument) else argument for argument in rewritten]
+def define_flags(flag_set: FlagSet) -> None:
+    shipped = ", ".join(plugins.shipped("configs"))
+    purpose = f"NAME or NAME:SCALE, where NAME is a file of your own, or: {shipped}."
+    flag_set.add("config", "", purpose + " Scales: smoke, demo, real, full.", required=True)
+    flag_set.add("workdir", "", "The folder for jobs and the report.")
+    flag_set.add_options("config", "Set any key that --print_config lists.")
+    flag_set.add("sweep", [], "KEY=a,b runs each value. Repeat the flag to cross several keys.")
+    flag_set.add("dry_run", False, "Only list the jobs, their state and their memory.")
+    flag_set.add("print_config", False, "Only print the config with its overrides.")
+    joining.define_flags(flag_set)
+    cluster.define_flags(flag_set)
 
 
 def main(flag_values: flags.FlagValues) -> None:
     elsewhere = Cluster.from_flags(flag_values)
-    workdir = Workdir(flag_values.workdir or "")
+    workdir = Workdir(Path(flag_values.workdir).expanduser())
     with joining.joined(flag_values):
         if elsewhere and hosts.count() > 1:
-            raise UserError("Jobs go to a cluster from one process. Ask for --slurm=nodes=N there.")
+            raise UserError("Jobs go to a cluster from one process. Ask for --slurm.nodes=N there.")
         with machine.planning_for(elsewhere.devices if elsewhere else None):
             points = _plan(flag_values, workdir)
-        if not points:
-            return
-        jobs = graph.in_order(job for _, plan in points for job in plan.jobs)
-        if flag_values.dry_run:
-            _list_jobs(jobs, workdir)
-            return
+            if not points:
+                return
+            jobs = graph.in_order(job for _, plan in points for job in plan.jobs)
+            if flag_values.dry_run:
+                _list_jobs(jobs, workdir)
+                return
         joining.check_agreement(workdir.path, jobs)
         if flag_values.job:
             _run_one(workdir, jobs, flag_values.job, flag_values.without)
@@ -88,21 +79,19 @@ def main(flag_values: flags.FlagValues) -> None:
 
 
 def _plan(flag_values: flags.FlagValues, workdir: Workdir) -> Points:
-    overrides = dict(item.partition("=")[::2] for item in flag_values.set)
+    overrides = config_overrides(flag_values)
     points = sweep_points(flag_values.sweep)
     for key in overrides.keys() & points[0].keys():
         raise UserError(f"{key} is both set and swept.")
     configs = [load_config(flag_values.config, overrides | point) for point in points]
+    check_switches(flag_values, configs[0])
     if flag_values.print_config:
         print(*configs, sep="---\n", end="")
         return []
     if not flag_values.workdir and not flag_values.dry_run:
-        raise flags.Error("Flag --workdir is required.")
-    published = (workdir.path / publishing.MODEL).resolve()
-    for config in configs:
-        start = config.get("model", {}).get("pretrained")
-        if start and flag_values.workdir and Path(start).resolve() == published:
-            raise UserError(f"This run would replace {start}, its own start. Use another workdir.")
+        raise flags.Error("This command needs --workdir.")
+    for config in configs if flag_values.workdir else ():
+        _refuse_own_inputs(config, workdir.path)
     return [
         (
             {key: config[key] for key in point},
@@ -110,6 +99,23 @@ def _plan(flag_values: flags.FlagValues, workdir: Workdir) -> Points:
         )
         for point, config in zip(points, configs, strict=True)
     ]
+
+
+def _refuse_own_inputs(config: ConfigDict, workdir: Path) -> None:
+    start = config.get("model", {}).get("pretrained")
+    if start and Path(start).resolve() == (workdir / publishing.MODEL).resolve():
+        raise UserError(f"This run would replace {start}, its own start. Use another workdir.")
+    written = (path for pattern in _REPORT_FILES for path in workdir.glob(pattern))
+    if source := first_replaced(written, _paths_in(config.to_dict())):
+        raise UserError(f"The report would replace {source}, an input. Use another workdir.")
+
+
+def _paths_in(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | tuple | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _paths_in(item)
+    elif isinstance(value, str) and set("./") & set(value):  # A bare `*` may be a delimiter.
+        yield value
 
 
 def _run_all(
@@ -162,10 +168,6 @@ def _report(
         print(said)
 
 
-def _lacks_value(argument: str) -> bool:
-    return argument.startswith("--set=") and argument.count("=") == 1
-
-
 def _list_jobs(jobs: Sequence[graph.Job], workdir: Workdir) -> None:
     width = max(len(job.folder_name) for job in jobs)
     print(f"{'job':{width}}  {'state':8}  estimated memory a device")
@@ -179,7 +181,7 @@ def _list_jobs(jobs: Sequence[graph.Job], workdir: Workdir) -> None:
 def _arguments(flag_values: flags.FlagValues) -> list[str]:
     """Those that say what to run, and not where."""
     arguments = ["run", f"--config={flag_values.config}", f"--workdir={flag_values.workdir}"]
-    arguments += [_OVERRIDE + item for item in flag_values.set]
+    arguments += [f"--config.{key}={text}" for key, text in config_overrides(flag_values).items()]
     return arguments + [f"--sweep={item}" for item in flag_values.sweep]
 
 

@@ -1,12 +1,13 @@
 """Samples solutions to each problem in a file, grades them, and writes them as a pool.
 
-  prm-jax sample --model=FOLDER_OR_HUB_ID --data=PROBLEMS --out=FILE --samples=16
-  prm-jax sample --server=http://127.0.0.1:8080/v1 --data=PROBLEMS --out=FILE --samples=16
-
 Answers are kept as they come, so a command that was stopped goes on where it was.
+
+Examples:
+  prm-jax sample --model=HuggingFaceTB/SmolLM2-135M-Instruct --data=problems.jsonl --out=pool.jsonl
+  prm-jax sample --server=http://127.0.0.1:8080/v1 --data=problems.jsonl --out=pool.jsonl \\
+      --samples=16
 """
 
-import dataclasses
 import hashlib
 import logging
 import tempfile
@@ -16,10 +17,11 @@ from pathlib import Path
 from absl import flags
 
 from prm_jax import grading, hosts
-from prm_jax.cli import joining
-from prm_jax.cli.data_flags import define_data_flags, define_out_flag, out_path, read_options
-from prm_jax.cli.model_flags import define, define_model_flags, resource_arguments
-from prm_jax.data import readers, splits
+from prm_jax.cli import data_flags, joining
+from prm_jax.cli.flag_set import FlagSet
+from prm_jax.cli.generator_flags import define_generator_flags, resource_arguments
+from prm_jax.cli.out_flags import define_out_flag, out_path
+from prm_jax.cli.runtime_flags import define_runtime_flags
 from prm_jax.data.progress import Progress
 from prm_jax.data.writing import as_line, as_row
 from prm_jax.errors import UserError
@@ -35,20 +37,20 @@ _UNGRADED = "ungraded for want of a gold answer"
 _log = logging.getLogger(__name__)
 
 
-def define_flags(flag_values: flags.FlagValues) -> None:
-    flags.DEFINE_string(
-        "data", None, "A file, a glob or tfds:NAME/SPLIT.", flag_values=flag_values, required=True
-    )
-    define(flag_values, "samples", 8, "Solutions a problem.")
-    define(flag_values, "problems", 0, "Takes a seeded subset of this many problems; 0 is all.")
-    define_model_flags(flag_values)
-    define_out_flag(flag_values)
-    define_data_flags(flag_values)
-    joining.define_flags(flag_values)
+def define_flags(flag_set: FlagSet) -> None:
+    flag_set.add("model", "", "The generator: a folder or a hub name. Or give --server.")
+    data_flags.define_data_flag(flag_set, "Problems")
+    define_out_flag(flag_set)
+    flag_set.add("samples", 8, "Solutions a problem.", least=1)
+    data_flags.define_subset_flag(flag_set)
+    define_generator_flags(flag_set)
+    data_flags.define_reading_flags(flag_set)
+    define_runtime_flags(flag_set)
+    joining.define_flags(flag_set)
 
 
 def main(flag_values: flags.FlagValues) -> None:
-    with joining.joined(flag_values), tempfile.TemporaryDirectory() as discarded:
+    with tempfile.TemporaryDirectory() as discarded:
         _sample(flag_values, Path(discarded))
 
 
@@ -56,17 +58,15 @@ def _sample(flag_values: flags.FlagValues, discarded: Path) -> None:
     out = out_path(flag_values)
     if not flag_values.model and not flag_values.server:
         raise flags.Error("Give --model or --server.")
-    if flag_values.samples < 1 or flag_values.problems < 0:
-        raise UserError("--samples must be 1 or more, and --problems 0 or more.")
     arguments = resource_arguments(flag_values, out)
-    starts = _starts(readers.stream(flag_values.data, read_options(flag_values)))
+    starts = data_flags.problems_in(flag_values)
     shown = {example.problem for example in arguments["examples"]}
     if overlap := sum(start.problem in shown for start in starts):
         _log.warning(f"{overlap:,} problems are left out, because the examples solve them.")
     starts = [start for start in starts if start.problem not in shown]
     if not starts:
         raise UserError(f"{flag_values.data} has no problems to solve.")
-    starts = splits.sample_problems(starts, flag_values.problems, flag_values.seed)
+    starts = data_flags.subset(flag_values, starts)
 
     samples, seed = flag_values.samples, flag_values.seed
     identity = ["sample", samples, seed, describe(arguments["sample"])]
@@ -75,7 +75,7 @@ def _sample(flag_values: flags.FlagValues, discarded: Path) -> None:
         arguments["folder"] = discarded
     generator = open_resources(task=None, **arguments).generator()
     assert isinstance(generator, CachedGenerator)
-    identity += [generator._identity, describe(arguments["server"])]
+    identity += [generator.identity, describe(arguments["server"])]
     at_once = flag_values.batch_size
     if flag_values.server:
         at_once = max(at_once, arguments["server"].concurrency)
@@ -106,22 +106,6 @@ def _add_chunk(
     counts["tokens"] = generator.generated_tokens - tokens_before
     in_order = iter(graded)
     progress.add(len(starts), (next(in_order) if one.gold_answer else one for one in pool), counts)
-
-
-def _starts(solutions: Iterable[Solution]) -> list[Solution]:
-    """The bare problems. Keys on which a problem's rows differ describe a solution, and go."""
-    starts: dict[str, Solution] = {}
-    for one in solutions:
-        gold_answer = one.gold_answer if (one.gold_answer or "").strip() else None
-        if start := starts.get(one.problem):
-            extra = {key: x for key, x in start.extra.items() if one.extra.get(key) == x}
-            gold_answer = start.gold_answer or gold_answer
-            starts[one.problem] = dataclasses.replace(start, gold_answer=gold_answer, extra=extra)
-        else:
-            starts[one.problem] = Solution(
-                one.problem, (), gold_answer, extra=one.extra, origin=one.origin
-            )
-    return list(starts.values())
 
 
 def _digest(solutions: Iterable[Solution]) -> str:

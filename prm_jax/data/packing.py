@@ -179,7 +179,8 @@ def _topped_up(
 
     def deal(trees: list[_Tree]) -> list[tuple[int, _Tree]] | None:
         """Where each part goes. If one has no place, None, and `gaps` is as it was."""
-        parts, used = [], []
+        parts: list[tuple[int, _Tree]] = []
+        used: list[tuple[tuple[int, int], tuple[int, int]]] = []  # A gap before and after.
         for tree in trees:
             left = collections.deque(index for index, _ in tree.branches)
             while left:

@@ -17,11 +17,11 @@ from typing import Any
 
 import filelock
 
-import prm_jax
 from prm_jax import files
 from prm_jax.data import writing
 from prm_jax.errors import UserError
 from prm_jax.records import Solution
+from prm_jax.version import __version__
 
 FORMAT_VERSION = 1
 
@@ -69,9 +69,8 @@ def resume(out: Path, identity: Any) -> Iterator[Progress]:
         except filelock.Timeout as error:
             raise busy from error
     with lock:
-        if not (
-            folder / _LOCK
-        ).exists():  # It finished this instant, and took the lock's file away.
+        # The other command may have finished this instant, and taken the lock's file away.
+        if not (folder / _LOCK).exists():
             raise busy
         files.clear_partial(folder)
         try:
@@ -91,7 +90,7 @@ class _Stored(Progress):
 
     def __init__(self, folder: Path, identity: Any) -> None:
         super().__init__()
-        described = json.dumps([prm_jax.__version__, identity], sort_keys=True)
+        described = json.dumps([__version__, identity], sort_keys=True)
         self._identity = hashlib.sha256(described.encode()).hexdigest()
         self._rows, self._record = folder / _ROWS, folder / _RECORD
         self._size = self._checksum = 0

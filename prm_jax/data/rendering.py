@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from prm_jax.data.tokenizer import Framed, WholeTextEncoder
+from prm_jax.data.whole_text import Framed, WholeTextEncoder
 from prm_jax.errors import UserError, unknown_name
 from prm_jax.records import Solution
 

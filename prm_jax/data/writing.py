@@ -1,6 +1,5 @@
-"""Writes solutions as JSON Lines, in our layout or TRL's. A file is whole or absent."""
+"""Writes solutions as JSON Lines in our layout. A file is whole or absent."""
 
-import collections
 import contextlib
 import gzip
 import io
@@ -13,40 +12,12 @@ from prm_jax import files
 from prm_jax.data.readers.row import OWN_KEYS
 from prm_jax.data.readers.solutions import FORMAT_VERSION
 from prm_jax.errors import UserError
-from prm_jax.records import NEUTRAL, Solution
+from prm_jax.records import Solution
 
 
 def write_solutions(path: str | Path, solutions: Iterable[Solution]) -> int:
     """Writes a file from which `read` returns equal solutions. Returns the number of rows."""
-    return _write_rows(path, map(as_row, solutions))
-
-
-def write_trl(
-    path: str | Path,
-    solutions: Iterable[Solution],
-    *,
-    neutral_is_right: bool = True,
-    unlabelled_is_right: bool = False,
-) -> tuple[int, collections.Counter[str]]:
-    """Writes TRL's layout. Returns the number of rows, and what that layout could not hold.
-
-    TRL wants true or false at every step. So a row ends before its first unlabelled step, or with
-    `unlabelled_is_right` at its last labelled one.
-    """
-    losses: collections.Counter[str] = collections.Counter()
-
-    def rows() -> Iterator[dict[str, Any]]:
-        wrote_any = False
-        for solution in solutions:
-            row, changes = _as_trl(solution, neutral_is_right, unlabelled_is_right)
-            losses.update({reason: int(count) for reason, count in changes.items() if count})
-            if row:
-                wrote_any = True
-                yield row
-        if not wrote_any:
-            raise UserError("TRL's layout needs step labels, and no solution begins with one.")
-
-    return _write_rows(path, rows()), losses
+    return write_rows(path, map(as_row, solutions))
 
 
 def as_row(solution: Solution) -> dict[str, Any]:
@@ -65,6 +36,10 @@ def as_row(solution: Solution) -> dict[str, Any]:
 def as_line(row: dict[str, Any]) -> bytes:
     line = json.dumps(row, ensure_ascii=False, default=_as_json) + "\n"
     return line.encode(errors="backslashreplace")
+
+
+def write_rows(path: str | Path, rows: Iterable[dict[str, Any]]) -> int:
+    return write_lines(path, map(as_line, rows))
 
 
 def write_lines(path: str | Path, lines: Iterable[bytes]) -> int:
@@ -90,10 +65,14 @@ def read_back(path: Path) -> Iterator[Solution]:
             try:
                 row = json.loads(line)
                 version = row.pop("format_version")
+                is_newer = version > FORMAT_VERSION
             except (ValueError, KeyError, AttributeError, TypeError) as error:
                 raise UserError(f"{origin}: this row is damaged: {error!r}") from error
-            if version != FORMAT_VERSION:
-                raise UserError(f"{origin}: format version {version} is not one that we know.")
+            if is_newer:
+                raise UserError(
+                    f"{origin}: format version {version}, and this release reads up to "
+                    f"{FORMAT_VERSION}. Upgrade prm-jax."
+                )
             own = {key: row.pop(key) for key in OWN_KEYS if key in row}
             own = {key: tuple(x) if isinstance(x, list) else x for key, x in own.items()}
             yield Solution(**own, extra=row, origin=origin)
@@ -106,35 +85,6 @@ def check_destination(path: str | Path) -> None:
         raise UserError(f"{path} is a folder or a device. Name a file to write.")
     if target.name.lower().removesuffix(".gz").endswith((".csv", ".tsv", ".parquet")):
         raise UserError(f"{path}: the output is JSON Lines. Name it .jsonl or .jsonl.gz.")
-
-
-def _as_trl(
-    solution: Solution, neutral_is_right: bool, unlabelled_is_right: bool
-) -> tuple[dict[str, Any] | None, dict[str, int]]:
-    labels, weights = list(solution.labels or ()), solution.weights
-    while None in labels and (labels[-1] is None or not unlabelled_is_right):
-        labels.pop()
-    end = len(labels)
-    changes = {"labels dropped after an unlabelled step": sum(map(bool, weights[end:]))}
-    if not any(weights[:end]):
-        return None, changes | {"solutions dropped for want of a usable label": 1}
-    counted = [label for label, weight in zip(labels, weights, strict=False) if weight]
-    verdicts = [neutral_is_right if isinstance(x, str) else x is None or x >= 0.5 for x in labels]
-    row = {"prompt": solution.problem, "completions": solution.steps[:end], "labels": verdicts}
-    return row, changes | {
-        "solutions cut at an unlabelled step": end < len(solution.steps),
-        "unlabelled steps written as true": labels.count(None),
-        f"neutral labels written as {str(neutral_is_right).lower()}": counted.count(NEUTRAL),
-        "probabilities rounded": sum(label not in (0, 1, NEUTRAL) for label in counted),
-        "labels of another weight that now count once a row": sum(
-            label is not None and weight != 1
-            for label, weight in zip(labels, weights, strict=False)
-        ),
-    }
-
-
-def _write_rows(path: str | Path, rows: Iterable[dict[str, Any]]) -> int:
-    return write_lines(path, map(as_line, rows))
 
 
 def _as_json(value: Any) -> Any:

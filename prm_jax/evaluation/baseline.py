@@ -9,7 +9,7 @@ from scipy import interpolate, optimize, sparse, special
 
 from prm_jax.aggregates import aggregate
 from prm_jax.errors import UserError
-from prm_jax.evaluation.steps import ratings
+from prm_jax.evaluation.ratings import ratings
 from prm_jax.records import Solution, by_problem
 
 _KNOTS = 4

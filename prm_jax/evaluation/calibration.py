@@ -6,7 +6,8 @@ import numpy as np
 
 from prm_jax.errors import UserError
 from prm_jax.evaluation.intervals import Estimate, share_estimate
-from prm_jax.evaluation.steps import CALIBRATION_BINS, Runs, rating_tables, score_bins
+from prm_jax.evaluation.ratings import Runs, rating_tables
+from prm_jax.evaluation.steps import CALIBRATION_BINS, score_bins
 
 
 class ReliabilityBin(NamedTuple):

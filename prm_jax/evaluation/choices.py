@@ -10,11 +10,11 @@ from prm_jax.data.readers.openai_scored import PAPER_NS, SLOTS
 from prm_jax.evaluation import ballots
 from prm_jax.evaluation.intervals import accuracy_estimate, difference_estimate
 from prm_jax.evaluation.length import excess_length, length_bias_of_pools
-from prm_jax.evaluation.pools import Pool
+from prm_jax.evaluation.pools import Pool, usual_ns
 from prm_jax.evaluation.rankers import ORM
 from prm_jax.evaluation.samples import Samples
 from prm_jax.evaluation.selection import best_in_pool, pass_in_pool
-from prm_jax.evaluation.tables import Summary
+from prm_jax.evaluation.summary import Summary
 from prm_jax.evaluation.votes import vote_in_pool
 
 _Selection = Callable[[Pool, Sequence[int]], np.ndarray]
@@ -86,7 +86,7 @@ def _slots_and_ns(
         return SLOTS, ns or (1, *PAPER_NS)
     if not ns and most > fewest:
         summary.notes.append(f"Problems have {fewest} to {most} samples; N stops at {fewest}.")
-    return None, ns or sorted({fewest, *(2**power for power in range(fewest.bit_length()))})
+    return None, ns or usual_ns(fewest)
 
 
 def _possible_selections(

@@ -7,8 +7,8 @@ import numpy as np
 from prm_jax.evaluation import processbench
 from prm_jax.evaluation.first_error import first_error_metrics
 from prm_jax.evaluation.intervals import difference_estimate, mean_estimate
-from prm_jax.evaluation.summary import add_processbench, add_step_metrics
-from prm_jax.evaluation.tables import Summary
+from prm_jax.evaluation.summarising import add_processbench, add_step_metrics
+from prm_jax.evaluation.summary import Summary
 
 
 def difference(a: Summary, b: Summary, threshold: float = 0.5) -> Summary:

@@ -9,7 +9,7 @@ import numpy as np
 
 from prm_jax.errors import UserError
 from prm_jax.evaluation.intervals import Estimate, bootstrap_estimate
-from prm_jax.evaluation.steps import Runs, as_runs, paired_runs, problem_index, step_score
+from prm_jax.evaluation.ratings import Runs, as_runs, paired_runs, problem_index, step_score
 from prm_jax.records import Solution, first_wrong
 
 _NAMES = ("f1", "accuracy_flawed", "accuracy_clean")

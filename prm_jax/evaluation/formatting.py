@@ -5,19 +5,11 @@ from typing import Any
 
 from prm_jax.evaluation.intervals import Estimate
 from prm_jax.evaluation.rankers import ORM, SCORING_RULES
-from prm_jax.evaluation.tables import Summary
+from prm_jax.evaluation.summary import METHOD_TITLES, Summary
 
 _FORMAT_VERSION = 1
-_METHODS = {
-    "best_of_n": "best-of-N",
-    ORM: "best-of-N, ORM",
-    "lead_over_orm": "lead over ORM",
-    "majority": "majority vote",
-    "weighted": "weighted vote",
-    "pass_at_n": "pass@N",
-}
 _TITLES = {
-    **_METHODS,
+    **METHOD_TITLES,
     **{rule: rule.replace("_", " ", 1).replace("_", ", ") for rule in SCORING_RULES},
     "f1": "first error, F1",
     "accuracy_flawed": "accuracy on flawed solutions",
@@ -63,7 +55,7 @@ def _plain(value: Any) -> Any:
 
 
 def _choices(figures: Mapping[str, Any]) -> Iterator[str]:
-    if methods := [method for method in _METHODS if method in figures]:
+    if methods := [method for method in METHOD_TITLES if method in figures]:
         yield _curves({_TITLES[method]: figures[method] for method in methods})
     if rules := figures.get("scoring_rules"):
         yield "Best-of-N by scoring rule\n" + _curves({_TITLES[k]: v for k, v in rules.items()})

@@ -57,7 +57,7 @@ def accuracy_estimate(values: ArrayLike) -> Estimate:
     """
     table = _seeds_by_problems(values)
     if table.min() < -1e-9 or table.max() > 1 + 1e-9:
-        raise UserError("Accuracies lie between 0 and 1. For a difference, use mean_estimate.")
+        raise UserError("Accuracies lie between 0 and 1. Is this for difference_estimate?")
     accuracies = table.mean(axis=0)
     value, imagined = float(np.clip(accuracies.mean(), 0, 1)), _Z**2 / 2
     count = len(accuracies) + 2 * imagined

@@ -10,8 +10,8 @@ import numpy as np
 from prm_jax.errors import UserError
 from prm_jax.evaluation.intervals import Estimate, mean_estimate, share_estimate
 from prm_jax.evaluation.pools import Pool, make_pools
+from prm_jax.evaluation.ratings import Runs, as_runs
 from prm_jax.evaluation.selection import expected_of_best
-from prm_jax.evaluation.steps import Runs, as_runs
 from prm_jax.records import Solution, by_problem
 
 _BINS = 5

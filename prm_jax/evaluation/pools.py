@@ -81,6 +81,11 @@ def length_of(solution: Solution) -> int:
     return sum(map(len, solution.steps))
 
 
+def usual_ns(samples: int) -> list[int]:
+    """The powers of two up to that many samples, and that number."""
+    return sorted({samples, *(2**power for power in range(samples.bit_length()))})
+
+
 def checked_slots(first: Solution, count: int, slots: int | None, ns: Sequence[int]) -> int:
     """The slots of a problem with `count` samples, if they hold those and each N."""
     if not len(ns) or min(ns) < 1:

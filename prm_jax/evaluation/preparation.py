@@ -19,11 +19,6 @@ def with_verdicts(solutions: Sequence[Solution]) -> list[Solution]:
     return [dataclasses.replace(s, final_answer=answer_of(s)) for s in graded]
 
 
-def with_scores(solutions: Sequence[Solution], name: str) -> list[Solution]:
-    """Each `score` replaced by an aggregate of the step scores."""
-    return [dataclasses.replace(s, score=aggregate_of(s, name)) for s in solutions]
-
-
 def aggregate_of(solution: Solution, name: str) -> float:
     if solution.step_scores is None and (solution.steps or solution.score is not None):
         raise solution.error(f"no step scores to take the {name} of")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from prm_jax.errors import UserError
 from prm_jax.evaluation.first_error import first_error_by_group
 from prm_jax.evaluation.intervals import Estimate
-from prm_jax.evaluation.steps import Runs, as_runs
+from prm_jax.evaluation.ratings import Runs, as_runs
 from prm_jax.records import Solution
 
 SUBSET_SIZES = {"gsm8k": 400, "math": 1000, "olympiadbench": 1000, "omnimath": 1000}

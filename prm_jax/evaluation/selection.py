@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from prm_jax.evaluation.pools import Pool, make_pools
-from prm_jax.records import Solution, label_class
+from prm_jax.records import Solution, is_wrong
 
 
 def best_of_n(
@@ -61,7 +61,7 @@ def _is_lucky(solution: Solution) -> bool:
         return False
     if solution.labels is None:
         raise solution.error("a right answer, but no step labels to say how it was reached")
-    return any(x is not None and label_class(x) == "negative" for x in solution.labels)
+    return any(map(is_wrong, solution.labels))
 
 
 @functools.lru_cache(maxsize=64)

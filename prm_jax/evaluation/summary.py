@@ -1,92 +1,69 @@
-"""Every figure that a file of solutions allows."""
+"""The tables of one evaluation, as they are filled in."""
 
-from collections.abc import Iterable, Sequence
+import dataclasses
+from collections.abc import Callable
+from typing import Any
 
-from prm_jax.data import readers
-from prm_jax.data.readers import openai_scored
-from prm_jax.evaluation import processbench, steps
-from prm_jax.evaluation.calibration import reliability
-from prm_jax.evaluation.choices import Reading, add_choices
-from prm_jax.evaluation.first_error import first_error_is_known, first_error_metrics
-from prm_jax.evaluation.samples import Samples
-from prm_jax.evaluation.tables import Summary
+import numpy as np
+
+from prm_jax.errors import UserError
+from prm_jax.evaluation.difficulty import QUINTILES, pass_rate_quintiles
+from prm_jax.evaluation.intervals import Estimate
+from prm_jax.evaluation.rankers import ORM, SCORING_RULES
 from prm_jax.records import Solution
 
-
-def summarise(
-    solutions: Iterable[Solution],
-    ns: Sequence[int] | None = None,
-    aggregate: str | None = None,
-    threshold: float = 0.5,
-) -> Summary:
-    """`ns` defaults to the powers of two below the smallest pool's size, and that size."""
-    return _summarise(Samples(solutions, aggregate), ns, threshold, Reading())
-
-
-def summarise_source(
-    source: str,
-    options: readers.ReadOptions,
-    ns: Sequence[int] | None = None,
-    aggregate: str | None = None,
-    threshold: float = 0.5,
-) -> Summary:
-    """`summarise` on a file as it streams. OpenAI's scored samples get their slots and Ns."""
-    tally = readers.Tally()
-    samples = Samples(readers.stream(source, options, tally), aggregate)
-    tally.notes.pop(openai_scored.WITHOUT_BLANKS, None)  # The summary says what became of them.
-    tally.log(source)
-    reading = Reading(tally.format == "openai_scored", options.samples_per_problem > 0)
-    return _summarise(samples, ns, threshold, reading)
+METHOD_TITLES = {
+    "best_of_n": "best-of-N",
+    ORM: "best-of-N, ORM",
+    "lead_over_orm": "lead over ORM",
+    "majority": "majority vote",
+    "weighted": "weighted vote",
+    "pass_at_n": "pass@N",
+}
 
 
-def _summarise(
-    samples: Samples, ns: Sequence[int] | None, threshold: float, reading: Reading
-) -> Summary:
-    summary = Summary(problems=list(samples.sizes), labelled=samples.labelled)
-    summary.counts |= {"problems": len(summary.problems), "solutions": len(samples)}
-    if samples.by_product:
-        summary.notes.append("No row has a score, so each is the product of its step scores.")
-    has_labels = any(any(s.weights) for s in samples.labelled)
-    only_steps = has_labels and samples.ungradable and not ns
-    if only_steps:
-        summary.notes.append(
-            f"No best-of-N: {samples.ungradable} rows have no verdict or gold answer."
-        )
-    else:
-        add_choices(summary, samples, ns, reading)
-    if only_steps or (has_labels and samples.has_step_scores):
-        _add_step_figures(summary, threshold)
-    elif has_labels:
-        summary.notes.append("No step figures: there are labels, but no step scores.")
-    return summary
+@dataclasses.dataclass
+class Summary:
+    """Figures by table and then by N or name, with notes on what was assumed or left out."""
 
+    figures: dict[str, Any] = dataclasses.field(default_factory=dict)
+    counts: dict[str, int] = dataclasses.field(default_factory=dict)
+    notes: list[str] = dataclasses.field(default_factory=list)
+    # The rest is what pairing needs. Arrays have one value for each of `problems`.
+    problems: list[str] = dataclasses.field(default_factory=list)
+    labelled: list[Solution] = dataclasses.field(default_factory=list)
+    pass_rates: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0))
+    excess_lengths: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0))
+    # By selection, and then by N.
+    accuracies: dict[str, dict[str, np.ndarray]] = dataclasses.field(default_factory=dict)
 
-def add_step_metrics(
-    summary: Summary, run: Sequence[Solution], minus: Sequence[Solution] | None = None
-) -> None:
-    others = None if minus is None else [minus]
-    for name in steps.METRICS:
-        summary.add("steps", lambda name=name: {name: steps.step_metric(name, [run], others)})
+    def add(self, table: str, compute: Callable[..., Any]) -> None:
+        """Adds figures, or the reason why the file does not allow them."""
+        try:
+            found = compute()
+            self.figures[table] = self.figures[table] | found if table in self.figures else found
+        except UserError as reason:
+            if (note := f"Left out of {table}: {reason}") not in self.notes:
+                self.notes.append(note)
 
+    def add_accuracies(self, estimate: Callable[[np.ndarray], Estimate]) -> None:
+        """Turns `accuracies` into figures: on all problems, and by quintile of `pass_rates`."""
 
-def add_processbench(summary: Summary, run: Sequence[Solution], threshold: float) -> None:
-    if processbench.subsets(run):
-        summary.add("processbench", lambda: processbench.processbench_scores(run, threshold))
-        summary.notes += processbench.caveats(run)
+        def curves(names: list[str], chosen: np.ndarray | slice) -> dict[str, Any]:
+            return {
+                name: {n: estimate(values[chosen]) for n, values in self.accuracies[name].items()}
+                for name in names
+            }
 
-
-def _add_step_figures(summary: Summary, threshold: float) -> None:
-    solutions = summary.labelled
-    # Counting reads every score, so a broken row stops the evaluation here and becomes no note.
-    summary.counts["rated_steps"] = sum(1 for _ in steps.ratings(solutions))
-    summary.counts["unscored_steps"] = steps.unscored_ratings(solutions)
-    if unknown := summary.counts["solutions"] - sum(map(first_error_is_known, solutions)):
-        summary.notes.append(
-            f"first_error leaves out {unknown} solutions with an unlabelled step before any error."
-        )
-    summary.add("first_error", lambda: first_error_metrics(solutions, threshold))
-    if "first_error" in summary.figures and "f1" not in summary.figures["first_error"]:
-        summary.notes.append("No F1: it needs both flawed and clean solutions.")
-    add_processbench(summary, solutions, threshold)
-    add_step_metrics(summary, solutions)
-    summary.add("reliability", lambda: reliability([solutions]))
+        methods = [name for name in self.accuracies if name not in SCORING_RULES]
+        self.figures |= curves(methods, slice(None))
+        if rules := [name for name in self.accuracies if name in SCORING_RULES]:
+            self.figures["scoring_rules"] = curves(rules, slice(None))
+        # With N = 1 alone, each quintile's accuracy would only repeat its pass rate.
+        if len(self.pass_rates) >= QUINTILES and set(self.accuracies[methods[0]]) != {"1"}:
+            quintiles = pass_rate_quintiles(self.pass_rates)
+            self.figures["quintiles"] = [
+                {"problems": int(inside.sum()), "pass_rate": float(self.pass_rates[inside].mean())}
+                | curves(methods, inside)
+                for inside in (quintiles == quintile for quintile in range(QUINTILES))
+            ]

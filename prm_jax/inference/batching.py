@@ -10,7 +10,7 @@ import numpy as np
 from prm_jax.data.packing import power_of_two
 from prm_jax.inference import decoding
 from prm_jax.inference.decoding import Prompted, Rule
-from prm_jax.model.folder import Model
+from prm_jax.model.model import Model
 from prm_jax.model.runtime import ROW_AXES
 
 _SHORTEST_PROMPT = 16

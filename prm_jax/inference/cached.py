@@ -64,7 +64,7 @@ class CachedGenerator(abc.ABC):
 
     @property
     @abc.abstractmethod
-    def _identity(self) -> Any:
+    def identity(self) -> Any:
         """The model and those of its settings that change answers, as plain values."""
 
     @abc.abstractmethod
@@ -112,7 +112,7 @@ class CachedGenerator(abc.ABC):
     def _keys(self, requests: list[Any], seed: int | None) -> list[bytes]:
         seen: collections.Counter[str] = collections.Counter()
         keys = []
-        shared = json.dumps([self._identity, seed], sort_keys=True) if requests else ""
+        shared = json.dumps([self.identity, seed], sort_keys=True) if requests else ""
         for request in requests:
             text = json.dumps(request, sort_keys=True)
             # A request that is repeated gets fresh samples each time.

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from prm_jax.model.decoder import Params
-from prm_jax.model.folder import Model
+from prm_jax.model.model import Model
 from prm_jax.model.runtime import ROW_AXES
 from prm_jax.records import Solution
 from prm_jax.training.language import LanguageBatch, LanguageLoss, language_examples

@@ -11,7 +11,7 @@ from prm_jax.inference.answers import AnswerCache
 from prm_jax.inference.cached import CachedGenerator, Wanted
 from prm_jax.inference.prompts import ChatPrompts, PlainPrompts
 from prm_jax.inference.sampler import SampleSettings
-from prm_jax.model.folder import Model
+from prm_jax.model.model import Model
 from prm_jax.records import Solution
 
 
@@ -44,7 +44,7 @@ class LocalGenerator(CachedGenerator):
         self._replying = (ChatPrompts if can_chat else PlainPrompts)(model.renderer)
 
     @property
-    def _identity(self) -> Any:
+    def identity(self) -> Any:
         settings = self._settings
         choice = [float(settings.temperature), float(settings.top_p), settings.top_k]
         return [self._fingerprint, self._model.decoder.runtime.dtype, settings.max_tokens, *choice]

@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from prm_jax.data.rendering import Renderer
-from prm_jax.data.tokenizer import Framed, WholeTextEncoder
+from prm_jax.data.whole_text import Framed, WholeTextEncoder
 from prm_jax.errors import UserError
 from prm_jax.inference import wording
 from prm_jax.records import Solution

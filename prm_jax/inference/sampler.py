@@ -15,7 +15,7 @@ from prm_jax.inference.batching import Order, decode
 from prm_jax.inference.decoding import Rule
 from prm_jax.inference.prompts import ChatPrompts, PlainPrompts, Prompts
 from prm_jax.inference.wording import NEXT_PROBLEM
-from prm_jax.model.folder import Model
+from prm_jax.model.model import Model
 from prm_jax.records import Problem, Solution
 
 PROMPTS = ("auto", "chat", "plain")

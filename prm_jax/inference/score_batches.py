@@ -10,8 +10,8 @@ from jax import Array
 
 from prm_jax.data.packing import Packing, Row, Tokens, power_of_two
 from prm_jax.data.rendering import Rendered
-from prm_jax.model.folder import Model
 from prm_jax.model.heads import Readout
+from prm_jax.model.model import Model
 from prm_jax.model.outputs import reward_outputs
 from prm_jax.model.runtime import ROW_AXES
 

@@ -13,7 +13,7 @@ from prm_jax.data.packing import pack, power_of_two
 from prm_jax.data.rendering import Rendered
 from prm_jax.errors import UserError
 from prm_jax.inference.score_batches import Batch, batches_of, compute
-from prm_jax.model.folder import Model
+from prm_jax.model.model import Model
 from prm_jax.records import Solution
 
 _log = logging.getLogger(__name__)

@@ -11,7 +11,7 @@ from prm_jax.inference.sampler import SampleSettings, check_generates, prompts_f
 from prm_jax.inference.scorer import ScoreSettings
 from prm_jax.inference.search_selection import Found, SearchSettings, run_rounds
 from prm_jax.inference.search_steps import Grower, Judge
-from prm_jax.model.folder import Model
+from prm_jax.model.model import Model
 from prm_jax.records import Problem, Solution
 
 _log = logging.getLogger(__name__)

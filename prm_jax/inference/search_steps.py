@@ -12,7 +12,7 @@ from prm_jax.inference.sampler import SampleSettings
 from prm_jax.inference.scorer import ScoreSettings, step_logits
 from prm_jax.inference.search_delimiter import ENDED, step_automaton
 from prm_jax.inference.search_selection import IDLE, Beam, SearchSettings, StepScores
-from prm_jax.model.folder import Model
+from prm_jax.model.model import Model
 from prm_jax.model.runtime import ROW_AXES
 from prm_jax.records import Solution
 

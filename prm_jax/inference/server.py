@@ -20,8 +20,6 @@ from prm_jax.inference.sampler import SampleSettings
 from prm_jax.inference.server_settings import ENDPOINTS, ServerSettings
 from prm_jax.records import Solution
 
-__all__ = ["ServerGenerator", "ServerSettings"]
-
 Body = dict[str, Any]
 
 _GO_ON = "These steps are written already. Take them as they are, and write only those that follow."
@@ -51,7 +49,7 @@ class ServerGenerator(CachedGenerator):
             self._choice["top_k"] = settings.top_k
 
     @property
-    def _identity(self) -> Any:
+    def identity(self) -> Any:
         return [self._server.base_url, self._model, self._choice]
 
     @functools.cached_property

@@ -16,7 +16,7 @@ from prm_jax.errors import FatalError, UserError
 from prm_jax.inference import sampler
 from prm_jax.inference.sampler import SampleSettings
 from prm_jax.inference.scorer import ScoreSettings, score
-from prm_jax.model.folder import Model
+from prm_jax.model.model import Model
 from prm_jax.records import Problem, Solution
 
 # A chunk's last batch is seldom full, and a stopped run loses a chunk.

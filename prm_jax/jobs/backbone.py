@@ -12,7 +12,8 @@ from prm_jax.errors import UserError
 from prm_jax.model import hub
 from prm_jax.model.architecture import Architecture
 from prm_jax.model.decoder import Decoder
-from prm_jax.model.folder import Model, load_model, read_description
+from prm_jax.model.folder import load_model, read_description
+from prm_jax.model.model import Model
 from prm_jax.model.runtime import Runtime, RuntimeSettings
 
 MODEL = "model"  # Where in its folder a job leaves a model.
@@ -34,6 +35,15 @@ class Backbone:
     layers: int = 3
     heads: int = 4
     mlp_width: int = 128
+
+    def __post_init__(self) -> None:
+        if self.keep_layers and not self.pretrained:
+            raise UserError("keep_layers needs a pretrained model. A new one's depth is `layers`.")
+
+    @property
+    def unused(self) -> tuple[str, ...]:
+        """The fields that have no effect: a pretrained model brings its own sizes."""
+        return ("width", "layers", "heads", "mlp_width") if self.pretrained else ()
 
     @functools.cached_property
     def fingerprint(self) -> str:

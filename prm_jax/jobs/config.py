@@ -12,6 +12,7 @@ from ml_collections import ConfigDict
 from prm_jax import plugins
 from prm_jax.errors import UserError, unknown_name
 from prm_jax.inference.server_settings import ServerSettings
+from prm_jax.jobs.backbone import Backbone
 
 T = TypeVar("T")
 
@@ -83,6 +84,7 @@ def load_config(name: str, overrides: Mapping[str, str] | None = None) -> Config
             raise UserError(f"{key} takes a value like {values[key]!r}, not {text!r}.") from error
         config.update_from_flattened_dict({key: value})
     _check_servers(config)
+    _check_sizes(config, overrides)
     return config.lock()
 
 
@@ -118,6 +120,18 @@ def _check_servers(config: ConfigDict) -> None:
                     f"Set {key}.model too: jobs know a server by the name of its model, for "
                     "another one may later have the same address."
                 )
+
+
+def _check_sizes(config: ConfigDict, overrides: Mapping[str, str]) -> None:
+    """A config's own sizes give way to a pretrained model. One that was typed must not, unseen."""
+    for key, part in _walk(config):
+        if isinstance(part, ConfigDict) and set(part) == set(section(Backbone())):
+            for size in from_section(Backbone, part).unused:
+                if f"{key}.{size}" in overrides:
+                    raise UserError(
+                        f"{key}.{size} sizes a new model, and {part.pretrained} has its own sizes. "
+                        f"Set {key}.keep_layers to make it smaller, or empty {key}.pretrained."
+                    )
 
 
 def _walk(config: ConfigDict, prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -45,10 +45,8 @@ class Job:
     def folder_name(self) -> str:
         """Changes with all that can change the results, and with nothing else."""
         identity = [self.stage.function.__name__, self.stage.version, describe(self.arguments)]
-        if self.stage.function.__module__.startswith(plugins.MODULE_PREFIX):
-            identity.append(
-                self.stage.function.__module__
-            )  # Editing a user's stage makes it stale.
+        if (module := self.stage.function.__module__).startswith(plugins.MODULE_PREFIX):
+            identity.append(module)  # Editing a user's stage makes it stale.
         digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
         return f"{self.name}-{digest[:12]}"
 
@@ -75,12 +73,14 @@ def describe(value: Any, everything: bool = False) -> Any:
     """A job's arguments as JSON.
 
     Dataclass fields with `compare=False` do not affect results, and appear only in `everything`.
+    Those that it lists as `unused` never appear.
     What lies outside the arguments, such as a file's content, enters through a `fingerprint`.
     """
     if isinstance(value, Job):
         return value.folder_name
     if dataclasses.is_dataclass(value):
         names = [field.name for field in dataclasses.fields(value) if field.compare or everything]
+        names = [name for name in names if name not in getattr(value, "unused", ())]
         names += ["fingerprint"] if hasattr(value, "fingerprint") else []
         value = {name: getattr(value, name) for name in names}
     if isinstance(value, dict):

@@ -5,9 +5,9 @@ import functools
 import math
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 
+from prm_jax import machine
 from prm_jax.inference.sampler import SampleSettings
 from prm_jax.inference.scorer import ScoreSettings
 from prm_jax.jobs.backbone import Backbone
@@ -122,7 +122,7 @@ def _machine(runtime: RuntimeSettings) -> tuple[tuple[int, ...], str, bool]:
 
     Settings that do not suit the CPU at hand are taken to be meant for accelerators elsewhere.
     """
-    platform, devices = jax.default_backend(), jax.device_count()
+    platform, devices = machine.devices()
     fixed = math.prod(max(1, size) for size in (runtime.data, runtime.fsdp, runtime.tensor))
     kernel_is_foreign = runtime.attention not in ("auto", "blockwise")
     if platform == "cpu" and (fixed > devices or runtime.dtype == "bfloat16" or kernel_is_foreign):

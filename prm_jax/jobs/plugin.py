@@ -16,7 +16,7 @@ from prm_jax.model import hub
 
 @dataclasses.dataclass(frozen=True)
 class Plugin:
-    """A plug-in with its options. Editing its file, or a file that it is given, makes jobs stale.
+    """A plug-in with its options. Editing its source, or a file it is given, makes jobs stale.
 
     Attributes:
       folder: Its kind: `supervision`, `labelers`, `teachers` or `tasks`.

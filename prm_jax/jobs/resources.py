@@ -14,13 +14,15 @@ from prm_jax.inference.local import LocalGenerator
 from prm_jax.inference.prompts import is_chat_model
 from prm_jax.inference.sampler import SampleSettings
 from prm_jax.inference.scorer import ScoreSettings
-from prm_jax.inference.server import ServerGenerator, ServerSettings
+from prm_jax.inference.server import ServerGenerator
+from prm_jax.inference.server_settings import ServerSettings
 from prm_jax.jobs.backbone import MODEL, Backbone, open_model
 from prm_jax.jobs.graph import describe
 from prm_jax.jobs.plugin import Plugin
 from prm_jax.labelers import Resources
 from prm_jax.model import hub
-from prm_jax.model.folder import Model, load_reward_model
+from prm_jax.model.folder import load_reward_model
+from prm_jax.model.model import Model
 from prm_jax.model.runtime import Runtime, RuntimeSettings
 from prm_jax.records import Solution
 
@@ -55,9 +57,8 @@ def open_resources(
             return ServerGenerator(server, sample, AnswerCache(folder / ANSWERS, earlier), examples)
         if model is None:
             raise UserError("This needs a language model: name a model, or a server's URL.")
-        opened, settings = open_model(model, runtime, seed), sample
-        if sample.prompt == "auto" and _is_foreign(model) and is_chat_model(opened.renderer):
-            settings = dataclasses.replace(sample, prompt="chat")
+        opened = open_model(model, runtime, seed)
+        settings = resolve_prompt(sample, model, opened)
         cache = AnswerCache(folder / ANSWERS, earlier)
         return LocalGenerator(opened, settings, cache, _fingerprint(model, seed), examples)
 
@@ -77,6 +78,12 @@ def open_resources(
     if judge is None and not judge_server.url:
         return resources
     return dataclasses.replace(resources, judge=lambda: language_model(judge, judge_server))
+
+
+def resolve_prompt(sample: SampleSettings, model: Backbone | Path, opened: Model) -> SampleSettings:
+    """`auto` becomes `chat` for an instruct checkpoint."""
+    chats = sample.prompt == "auto" and _is_foreign(model) and is_chat_model(opened.renderer)
+    return dataclasses.replace(sample, prompt="chat") if chats else sample
 
 
 def _is_foreign(model: Backbone | Path) -> bool:

@@ -13,12 +13,12 @@ from typing import Any
 import filelock
 import jax
 
-import prm_jax
 from prm_jax import files, hosts
 from prm_jax.errors import FatalError, UserError
 from prm_jax.jobs import memory
 from prm_jax.jobs.failures import Failures, LostError
 from prm_jax.jobs.graph import Job, Metrics, describe
+from prm_jax.version import __version__
 
 FORMAT_VERSION = 1
 
@@ -49,6 +49,10 @@ class Workdir:
     def has(self, job: Job) -> bool:
         """False if it failed, or cannot do without a job that did."""
         return self.failures.actual(job) is not None
+
+    def record(self, job: Job) -> dict[str, Any]:
+        """All that is stored of a finished job: its config, versions, devices and metrics."""
+        return files.read_versioned(self.folder(job) / _RECORD, FORMAT_VERSION)
 
     def metrics(self, job: Job) -> Metrics:
         return read_metrics(self.folder(job))
@@ -184,7 +188,7 @@ def _record(job: Job, seconds: float, metrics: Metrics) -> dict[str, Any]:
     def version(library: str) -> str | None:
         return next((d.version for d in importlib.metadata.distributions(name=library)), None)
 
-    ours = {"prm-jax": prm_jax.__version__, "python": platform.python_version()}
+    ours = {"prm-jax": __version__, "python": platform.python_version()}
     return {
         "stage": job.stage.function.__name__,
         "stage_version": job.stage.version,

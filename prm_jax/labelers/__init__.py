@@ -13,6 +13,8 @@ from prm_jax.inference.generator import Generator
 from prm_jax.records import Label, Solution
 from prm_jax.tasks import Task
 
+__all__ = ["Generator", "Labeler", "Resources"]
+
 # One label a step, with None for a step that was not judged. None in place of all of them
 # withholds the solution.
 Labels = tuple[Label, ...] | None

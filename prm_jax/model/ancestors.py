@@ -129,7 +129,7 @@ def _backward(saved: tuple, d_output: Array) -> tuple[Array, Array, Array, None]
         d_q, *sums = jax.lax.fori_loop(0, block.chunks, include, (jnp.zeros(q.shape), *totals))
         return tuple(sums), d_q.astype(q.dtype)
 
-    zeros = (jnp.zeros(k.shape), jnp.zeros(v.shape))
+    zeros: tuple[Array, ...] = (jnp.zeros(k.shape), jnp.zeros(v.shape))
     (d_k, d_v), d_q = jax.lax.scan(of_block, zeros, (q, blocks, d_output, log_total, expected))
     return d_q, d_k.astype(k.dtype), d_v.astype(v.dtype), None
 

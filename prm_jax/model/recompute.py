@@ -42,7 +42,8 @@ def _in_turn(layer: Layer) -> Layer:
                 return kept
             return kept + zero.astype(kept.dtype)
 
-        return *jax.tree.map(delayed, pullback)(gradient), None
+        d_weights, d_x = jax.tree.map(delayed, pullback)(gradient)
+        return d_weights, d_x, None
 
     wrapped = jax.custom_vjp(lambda weights, x, fixed: layer(weights, x, fixed))
     wrapped.defvjp(forward, backward)

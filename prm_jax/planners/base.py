@@ -33,29 +33,33 @@ class Planner:
         self.role = ""  # Begins the names of a second model's jobs, as in `large-`.
         self.source = functools.cache(self._source)
 
-    def read(self, name: str, key: str, part: data.Part, grade: str = "none") -> Job:
+    def read(self, name: str, key: str, subset: data.Subset, grade: str = "none") -> Job:
         """A job that reads part of the source at the config's `key`."""
-        return data.read_source.job(f"read-{name}", source=self.source(key), part=part, grade=grade)
+        return data.read_source.job(
+            f"read-{name}", source=self.source(key), subset=subset, grade=grade
+        )
 
     def training_files(self, grade: str, test_fraction: float = 0.0) -> tuple[Job, Job, Job]:
         """Training, validation and held-out test solutions. What is held out is whole problems."""
         files = self.config.data
         held_out = (test_fraction, 0.0 if files.validation else files.validation_fraction)
 
-        def part(take: int | None, problems: int) -> data.Part:
-            return data.Part(held_out, take, problems, files.seed)
+        def subset(take: int | None, problems: int) -> data.Subset:
+            return data.Subset(held_out, take, problems, files.seed)
 
-        train = self.read("train", "data.train", part(None, files.train_problems), grade)
-        test = self.read("held-out", "data.train", part(0, files.test_problems), grade)
+        train = self.read("train", "data.train", subset(None, files.train_problems), grade)
+        test = self.read("held-out", "data.train", subset(0, files.test_problems), grade)
         if files.validation:
             return train, self.whole_file("validation", grade), test
-        validation = part(1, files.validation_problems)
+        validation = subset(1, files.validation_problems)
         return train, self.read("validation", "data.train", validation, grade), test
 
     def whole_file(self, name: str, grade: str = "none") -> Job:
         """The source at `data.NAME`, or its subset of `data.NAME_problems`."""
-        part = data.Part(problems=self.config.data[f"{name}_problems"], seed=self.config.data.seed)
-        return self.read(name, f"data.{name}", part, grade)
+        subset = data.Subset(
+            problems=self.config.data[f"{name}_problems"], seed=self.config.data.seed
+        )
+        return self.read(name, f"data.{name}", subset, grade)
 
     def reward_model(
         self,
@@ -79,14 +83,10 @@ class Planner:
             seed=seed,
         )
 
-    def subject(self, job: Job) -> str:
-        """A job's name without its verb and seed, for the names of the jobs that follow it."""
-        return job.name.partition("-")[2].partition("-seed")[0]
-
     def score(self, model: Job, solutions: Job, **reading: str) -> Job:
-        what = "-".join([self.subject(solutions), *reading.values()])
+        what = "-".join([subject(solutions), *reading.values()])
         return inference.score_solutions.job(
-            f"score-{what}-by-{model.name.partition('-')[2]}",
+            f"score-{what}-by-{subject_and_seed(model)}",
             model=model,
             data=solutions,
             settings=from_section(ScoreSettings, self.config.score),
@@ -110,6 +110,15 @@ class Planner:
         except UserError as error:
             raise UserError(f"{error} Set --config.{key}=FILE.") from error
         return source
+
+
+def subject(job: Job) -> str:
+    """A job is named VERB-SUBJECT-seedN. Those that follow it take their names from its subject."""
+    return subject_and_seed(job).partition("-seed")[0]
+
+
+def subject_and_seed(job: Job) -> str:
+    return job.name.partition("-")[2]
 
 
 def _dtype(settings: RuntimeSettings) -> str:

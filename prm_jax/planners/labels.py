@@ -7,11 +7,12 @@ from typing import Any
 from prm_jax.errors import UserError, unknown_name
 from prm_jax.inference.sampler import SampleSettings
 from prm_jax.inference.scorer import ScoreSettings
-from prm_jax.inference.server import ServerSettings
+from prm_jax.inference.server_settings import ServerSettings
 from prm_jax.jobs.backbone import Backbone
 from prm_jax.jobs.config import from_section
 from prm_jax.jobs.graph import Job
 from prm_jax.jobs.plugin import Plugin
+from prm_jax.planners.base import subject, subject_and_seed
 from prm_jax.planners.rewards import RewardPlanner, Sets
 from prm_jax.stages import data, labelling, training
 from prm_jax.training.settings import TrainSettings
@@ -56,7 +57,7 @@ class LabelPlanner(RewardPlanner):
         needs = self._needs(labeler, seed, model)
         train, validation = (
             labelling.label_solutions.job(
-                f"label-{self.subject(job)}-{tag or labeler.label}-seed{seed}",
+                f"label-{subject(job)}-{tag or labeler.label}-seed{seed}",
                 data=job,
                 labeler=labeler,
                 task=self.task,
@@ -70,7 +71,7 @@ class LabelPlanner(RewardPlanner):
     def with_derived_outcomes(self, sets: Sets) -> Sets:
         """With verdicts that follow from the step labels, so that both have one labeler."""
         train, validation = (
-            labelling.derive_outcomes.job(f"derive-{job.name.partition('-')[2]}", data=job)
+            labelling.derive_outcomes.job(f"derive-{subject_and_seed(job)}", data=job)
             for job in (sets.train, sets.validation)
         )
         return sets._replace(train=train, validation=validation)
@@ -118,8 +119,8 @@ class LabelPlanner(RewardPlanner):
     def large_model(self) -> Backbone | Job:
         """The reward model that stands in for people. Like the paper's, one serves all seeds."""
         section, seed = self.config.large, self.config.data.seed
-        if section.trained:
-            return Backbone(pretrained=section.trained)
+        if section.reward_model:
+            return Backbone(pretrained=section.reward_model)
         large = self.of_size(section, "large")
         start = large.backbone if section.data else large.generator(seed)
         settings = from_section(TrainSettings, section.train)
@@ -131,26 +132,22 @@ class LabelPlanner(RewardPlanner):
     def large_training_data(self) -> list[Job]:
         """What the labeler's reward model was trained on, if that is a file."""
         uses_it = self.labeler and self.labeler.build().needs == "reward_model"
-        from_file = self.config.large.data and not self.config.large.trained
+        from_file = self.config.large.data and not self.config.large.reward_model
         return [self._large_data()[0]] if uses_it and from_file else []
 
     def _large_data(self) -> tuple[Job, Job]:
         """True labels: a file's, or the checker's on samples of the large model's own generator."""
         config, seed = self.config, self.config.data.seed
         if config.large.data:
-            train, validation = (
-                self.read(name, "large.data", data.Part((fraction,), take, count, seed))
-                for fraction in [config.data.validation_fraction]
-                for name, take, count in [
-                    ("large-train", None, 0),
-                    ("large-validation", 0, config.data.validation_problems),
-                ]
-            )
-            return train, validation
+            held_out = (config.data.validation_fraction,)
+            rest = data.Subset(held_out, None, 0, seed)
+            share = data.Subset(held_out, 0, config.data.validation_problems, seed)
+            train = self.read("large-train", "large.data", rest)
+            return train, self.read("large-validation", "large.data", share)
         if not self.has_generator or self.task.build().check_steps is None:
             raise UserError(
                 "The large model needs true step labels: set large.data to a labelled file, or "
-                "large.trained to a reward model."
+                "large.reward_model to a reward model."
             )
         large = self.of_size(config.large, "large")
         # No seed of an experiment draws these problems.
@@ -167,7 +164,7 @@ class LabelPlanner(RewardPlanner):
         if self.config.large.model.pretrained:
             raise UserError("A judge needs judge.pretrained or judge.server.url.")
         train, validation = (
-            labelling.write_judge_lessons.job(f"write-lessons-{self.subject(job)}", data=job)
+            labelling.write_judge_lessons.job(f"write-lessons-{subject(job)}", data=job)
             for job in self._large_data()
         )
         return training.train_generator.job(

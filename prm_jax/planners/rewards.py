@@ -14,6 +14,7 @@ from prm_jax.jobs.backbone import Backbone
 from prm_jax.jobs.config import from_section
 from prm_jax.jobs.graph import Job
 from prm_jax.jobs.plugin import Plugin
+from prm_jax.planners.base import subject, subject_and_seed
 from prm_jax.planners.generator import GeneratorPlanner
 from prm_jax.stages import data, labelling, measures, training
 from prm_jax.training.settings import TrainSettings
@@ -153,7 +154,7 @@ class RewardPlanner(GeneratorPlanner):
         self, pool: Job, count: int, strategy: str, seed: int, earlier: Job | None = None
     ) -> Job:
         return labelling.choose_solutions.job(
-            f"choose-{self.subject(pool).partition('-by-')[0]}-{strategy}{count}-seed{seed}",
+            f"choose-{subject(pool).partition('-by-')[0]}-{strategy}{count}-seed{seed}",
             data=pool,
             count=count,
             strategy=strategy,
@@ -192,7 +193,7 @@ class RewardPlanner(GeneratorPlanner):
 
 
 def selection(solutions: Job, selectors: tuple[str, ...], ns: tuple[int, ...], **more: str) -> Job:
-    name = "-".join(["measure", solutions.name.partition("-")[2], *more.values()])
+    name = "-".join(["measure", subject_and_seed(solutions), *more.values()])
     return measures.measure_selection.job(name, data=solutions, selectors=selectors, n=ns, **more)
 
 

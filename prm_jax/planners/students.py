@@ -10,6 +10,7 @@ from prm_jax.errors import UserError
 from prm_jax.inference.sampler import SampleSettings
 from prm_jax.jobs.config import from_section
 from prm_jax.jobs.graph import Job
+from prm_jax.planners.base import subject, subject_and_seed
 from prm_jax.planners.teachers import TeacherPlanner
 from prm_jax.stages import students, teaching
 from prm_jax.teachers import mixing
@@ -32,15 +33,15 @@ class StudentPlanner(TeacherPlanner):
         temperatures = config.tests.temperatures
         if not temperatures or len(set(temperatures)) < len(temperatures) or min(temperatures) < 0:
             raise UserError(f"tests.temperatures needs distinct values from 0: {temperatures}.")
-        if config.hard.most < 0:
-            raise UserError(f"hard.most must be 0 or more, not {config.hard.most}.")
+        if config.hard.max_tasks < 0:
+            raise UserError(f"hard.max_tasks must be 0 or more, not {config.hard.max_tasks}.")
         self.stage1 = self._fine_tuned("stage1", self.backbone, self._tasks("easy", config.easy))
 
     def families(self, *sets: Job) -> Job:
         """The fixed task set. The first of `sets` holds the main teacher's hard tasks."""
         distinct = tuple({job.folder_name: job for job in sets}.values())
         return teaching.fix_families.job(
-            f"fix-tasks-seed{self.seed}", sets=distinct, most=self.config.hard.most
+            f"fix-tasks-seed{self.seed}", sets=distinct, max_tasks=self.config.hard.max_tasks
         )
 
     def student(self, families: Job, parts: Sequence[Part], passes: int = 1) -> Job:
@@ -49,7 +50,7 @@ class StudentPlanner(TeacherPlanner):
         match = None
         if self.config.match_tokens:
             match, passes = self._mix(families, Part("hard", families.arguments["sets"][0], 0)), 1
-        name = "-".join(f"{self.subject(part.pairs)}-outcome{part.rate:g}" for part in parts)
+        name = "-".join(f"{subject(part.pairs)}-outcome{part.rate:g}" for part in parts)
         trained = students.train_student.job(
             f"student-{name}{f'-x{passes}' * (passes > 1)}-seed{self.seed}",
             model=self.stage1,
@@ -66,7 +67,7 @@ class StudentPlanner(TeacherPlanner):
     def exam(self, model: Job) -> Job:
         tests = self.config.tests
         return students.examine_student.job(
-            f"examine-{model.name.partition('-')[2]}",
+            f"examine-{subject_and_seed(model)}",
             model=model,
             tests=tuple(self.tests.values()),
             temperatures=tuple(map(float, tests.temperatures)),
@@ -83,7 +84,7 @@ class StudentPlanner(TeacherPlanner):
         if target is not None and not teach["teacher"].build().needs:
             again["taught"] = (teach["data"], teach["teacher"], self.task, self.seed, target)
         return teaching.mix_pairs.job(
-            f"mix-{self.subject(part.pairs)}-outcome{part.rate:g}-seed{self.seed}",
+            f"mix-{subject(part.pairs)}-outcome{part.rate:g}-seed{self.seed}",
             data=part.pairs,
             families=families,
             rate=float(part.rate),

@@ -9,7 +9,7 @@ from ml_collections import ConfigDict
 from prm_jax.data import readers
 from prm_jax.errors import UserError, unknown_name
 from prm_jax.inference.sampler import SampleSettings
-from prm_jax.inference.server import ServerSettings
+from prm_jax.inference.server_settings import ServerSettings
 from prm_jax.jobs.backbone import Backbone
 from prm_jax.jobs.config import PluginSection, from_section
 from prm_jax.jobs.graph import Job
@@ -99,7 +99,7 @@ class TeacherPlanner(Planner):
         return self._labelled(name, pairs, target)
 
     def _labelled(self, name: str, pairs: Job, target: float | None) -> Job:
-        judges = self.config.judge and not self.abilities.check_steps
+        judges = self.config.judge_steps and not self.abilities.check_steps
         return teaching.label_steps.job(
             f"label-{name}-seed{self.seed}",
             data=pairs,

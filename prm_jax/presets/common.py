@@ -1,9 +1,34 @@
-"""Sections that every kind of config uses."""
+"""What the presets share with each other, and with `train`."""
+
+from collections.abc import Callable
+from typing import Any
 
 from ml_collections import ConfigDict
 
 from prm_jax.data import readers
+from prm_jax.errors import unknown_name
 from prm_jax.jobs.config import section
+from prm_jax.training.settings import TrainSettings
+
+
+def at_scale(scale: str, **scales: Callable[[], ConfigDict]) -> ConfigDict:
+    if scale not in scales:
+        raise unknown_name("scale", scale, scales)
+    return scales[scale]()
+
+
+def from_nothing(learning_rate: float = 1e-2, **values: Any) -> TrainSettings:
+    """For a new, tiny model. Muon, because under AdamW it learns little in the time."""
+    return TrainSettings(
+        micro_batch_size=0,
+        optimizer="muon",
+        learning_rate=learning_rate,
+        warmup=0.05,
+        schedule="linear",
+        weight_decay=0.1,
+        evaluations=1,
+        **values,
+    )
 
 
 def data_section() -> ConfigDict:

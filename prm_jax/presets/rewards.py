@@ -3,18 +3,19 @@
 Configs that leave a section as it is share its jobs in one work folder.
 """
 
+import functools
+
 from ml_collections import ConfigDict
 
 from prm_jax.data.readers import ReadOptions
-from prm_jax.errors import unknown_name
 from prm_jax.inference.sampler import SampleSettings
 from prm_jax.inference.scorer import ScoreSettings
-from prm_jax.inference.server import ServerSettings
+from prm_jax.inference.server_settings import ServerSettings
 from prm_jax.jobs.backbone import Backbone
 from prm_jax.jobs.config import LabelerSection, SupervisionSection, TaskSection, section
 from prm_jax.model.lora import LoraSettings
 from prm_jax.model.runtime import RuntimeSettings
-from prm_jax.presets.common import data_section
+from prm_jax.presets.common import at_scale, data_section, from_nothing
 from prm_jax.training.settings import TrainSettings
 
 SMALL_BACKBONE = "Qwen/Qwen2.5-Math-1.5B"
@@ -22,10 +23,7 @@ SMALL_BACKBONE = "Qwen/Qwen2.5-Math-1.5B"
 
 def base(scale: str) -> ConfigDict:
     """The settings of `outcome_vs_process`."""
-    scales = {"smoke": _smoke, "demo": _demo, "real": _real, "full": _full}
-    if scale not in scales:
-        raise unknown_name("scale", scale, scales)
-    config = scales[scale]()
+    config = at_scale(scale, smoke=_smoke, demo=_demo, real=_real, full=_full)
     del config.train.learning_rate  # `learning_rates` sets it.
     return config
 
@@ -73,6 +71,7 @@ def small_scale(scale: str) -> ConfigDict:
 
 
 def _demo() -> ConfigDict:
+    tiny = functools.partial(from_nothing, batch_size=8, max_length=128)
     config = ConfigDict()
     config.seeds = (0,)
     config.n = ()  # If empty, the powers of two up to the samples a problem.
@@ -92,7 +91,7 @@ def _demo() -> ConfigDict:
     # With shots, the backbone sees that many references, solves each problem `attempts` times at
     # temperature 1, and learns from its right solutions. Without, from the task's demonstrations.
     config.generator.shots, config.generator.attempts = 0, 4
-    config.generator.train = section(_from_nothing(steps=1200))
+    config.generator.train = section(tiny(steps=1200))
     config.generator.sample = section(SampleSettings(max_tokens=56, batch_size=256))
 
     config.pools = ConfigDict()
@@ -105,37 +104,21 @@ def _demo() -> ConfigDict:
     config.server = section(ServerSettings())  # With a URL, a labeler's generator.
     config.judge = ConfigDict({"pretrained": "", "server": section(ServerSettings())})
     config.large = ConfigDict()  # The reward model of a labeler that needs one.
-    config.large.trained = ""  # A finished reward model, in place of all below.
+    config.large.reward_model = ""  # A finished one, in place of all below.
     config.large.model = section(Backbone(width=96, heads=6, mlp_width=192))
     config.large.data = ""  # If empty, checked samples of a generator of its own size.
     config.large.problems, config.large.samples = 6_000, 4
-    config.large.train = section(_from_nothing(steps=1200, learning_rate=3e-3))
+    config.large.train = section(tiny(steps=1200, learning_rate=3e-3))
 
     config.process = SupervisionSection({"name": "process"})
     config.outcome = SupervisionSection({"name": "outcome"})
     config.outcome_data = "same"  # Or `samples`: the generator's, while process has `data.train`.
     config.outcome_epochs = 0.0  # If 0, `train.epochs`.
     config.start_from = "generator"  # Or `backbone`, which is also the case without a generator.
-    config.train = section(_from_nothing(steps=1200))
+    config.train = section(tiny(steps=1200))
     config.learning_rates = (3e-3, 6e-3)
     config.score = section(ScoreSettings(max_length=2048, row_length=128))
     return config
-
-
-def _from_nothing(steps: int, learning_rate: float = 1e-2) -> TrainSettings:
-    """Muon, because under AdamW models this small learn little in the time."""
-    return TrainSettings(
-        steps=steps,
-        batch_size=8,
-        micro_batch_size=0,
-        max_length=128,
-        optimizer="muon",
-        learning_rate=learning_rate,
-        warmup=0.05,
-        schedule="linear",
-        weight_decay=0.1,
-        evaluations=1,
-    )
 
 
 def _smoke() -> ConfigDict:

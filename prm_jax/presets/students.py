@@ -1,26 +1,27 @@
 """The values that the three weak-teacher configs share, so that they share students too."""
 
+import functools
 from typing import Any
 
 from ml_collections import ConfigDict
 
-from prm_jax.errors import unknown_name
 from prm_jax.inference.sampler import SampleSettings
-from prm_jax.inference.server import ServerSettings
+from prm_jax.inference.server_settings import ServerSettings
 from prm_jax.jobs.backbone import Backbone
 from prm_jax.jobs.config import TaskSection, TeacherSection, section
 from prm_jax.model.runtime import RuntimeSettings
+from prm_jax.presets.common import at_scale, from_nothing
 from prm_jax.training.settings import TrainSettings
 
 _ANY = 1000  # No problem is harder.
+_SAMPLED = {"name": "sampled"}
+_TRAINED = {"name": "sampled", "samples": 2, "restyle": False}  # It follows no instructions.
+_LAST: dict[str, Any] = {"evaluations": 1, "keep": "last"}
 
 
 def base(experiment: str, scale: str, weak: bool = True) -> ConfigDict:
     """`weak` is whether the experiment compares teachers."""
-    scales = {"smoke": _smoke, "demo": _demo, "real": _real, "full": _full}
-    if scale not in scales:
-        raise unknown_name("scale", scale, scales)
-    config = scales[scale]()
+    config = at_scale(scale, smoke=_smoke, demo=_demo, real=_real, full=_full)
     config.experiment = experiment
     if not weak:
         config.weak = ConfigDict()
@@ -29,6 +30,7 @@ def base(experiment: str, scale: str, weak: bool = True) -> ConfigDict:
 
 
 def _demo() -> ConfigDict:
+    tiny = functools.partial(from_nothing, batch_size=4, max_length=160, keep="last")
     config = ConfigDict()
     config.seeds = (0,)
     config.model = section(Backbone())  # The student.
@@ -36,11 +38,11 @@ def _demo() -> ConfigDict:
     config.task = TaskSection({"name": "arithmetic", "min_operations": 2, "max_operations": 9})
 
     config.easy = _problems(6000, (2, 4))
-    config.stage1 = section(_from_nothing(steps=400))
+    config.stage1 = section(tiny(steps=400))
     config.hard = _problems(1400, (5, 9))
     config.hard.paper_filter = False  # Keeps long references without figures, links or parts.
-    config.hard.most = 1000  # A limit on the tasks that are left in the end; 0 is none.
-    config.train = section(_from_nothing(epochs=2.0))
+    config.hard.max_tasks = 1000  # A limit on the tasks that are left in the end; 0 is none.
+    config.train = section(tiny(epochs=2.0))
     config.match_tokens = False  # Trains every student on as many tokens as right hard tasks give.
 
     config.teacher = TeacherSection({"name": "simulated", "step_error_rate": 0.12})
@@ -48,7 +50,7 @@ def _demo() -> ConfigDict:
     # Teaches if `teacher` samples, and decomposes, rephrases and judges if the task cannot.
     config.generator = _language_model()
     config.generator.sample = section(SampleSettings(max_tokens=72, batch_size=128))
-    config.judge = False  # Whether it labels steps where nothing else does.
+    config.judge_steps = False  # Whether it labels steps where nothing else does.
     config.teacher_training = _problems(6000, (2, 9))  # For a model with `updates`.
     config.weak = ConfigDict()  # An empty `teacher.name` switches one off.
     config.weak.trained_longer = _weak(_TRAINED, updates=320)
@@ -87,7 +89,7 @@ def _real() -> ConfigDict:
     config.model.pretrained = "HuggingFaceTB/SmolLM2-135M"
     config.task = TaskSection({"name": "gsm8k"})
     config.easy, config.teacher_training = _problems(0, (1, 2)), _problems(0, ())
-    config.hard.update(problems=0, difficulty=(3, _ANY), most=80)
+    config.hard.update(problems=0, difficulty=(3, _ANY), max_tasks=80)
     settings = TrainSettings(
         epochs=1.0, batch_size=1, max_length=512, learning_rate=3e-4, frozen_layers=26, **_LAST
     )
@@ -98,7 +100,7 @@ def _real() -> ConfigDict:
     config.generator.sample = section(SampleSettings(max_tokens=256))
     config.weak = ConfigDict()
     for size in ("6b", "175b"):
-        config.weak[f"gpt3_{size}"] = _weak({"name": "files", "model": size})
+        config.weak[f"gpt3_{size}"] = _weak({"name": "files", "written_by": size})
     # Decoding costs more than training here, and so small a student solves next to nothing.
     config.tests.update(problems=32, temperatures=(0.0,), floor=0.03)
     config.tests.sample.update(max_tokens=160, batch_size=32)
@@ -114,14 +116,14 @@ def _full() -> ConfigDict:
         {"name": "files", "train": "tfds:math/train", "test": "tfds:math/test"}
     )
     config.easy, config.teacher_training = _problems(0, (1, 3)), _problems(0, ())
-    config.hard.update(problems=0, difficulty=(4, 5), most=0, paper_filter=True)
+    config.hard.update(problems=0, difficulty=(4, 5), max_tasks=0, paper_filter=True)
     settings = TrainSettings(epochs=2.0, batch_size=32, max_length=2048, **_LAST)
     config.stage1, config.train = section(settings), section(settings)
     config.teacher = TeacherSection({"name": "sampled"})
     config.generator.model.pretrained = "Qwen/Qwen2.5-32B-Instruct"
     # This teacher's cache takes 256 KiB a token, so 64 samples would fill half of an 80 GB device.
     config.generator.sample = section(SampleSettings(max_tokens=1680, batch_size=32))
-    config.judge = True
+    config.judge_steps = True
     config.weak = ConfigDict()
     for name, size in [("medium", "7B"), ("small", "1.5B")]:
         config.weak[name] = _weak(_SAMPLED)
@@ -129,11 +131,6 @@ def _full() -> ConfigDict:
     config.tests.update(problems=0, further_problems=0, floor=0.03)
     config.tests.sample.update(top_p=0.9, top_k=50, max_tokens=1680, batch_size=64)
     return config
-
-
-_SAMPLED = {"name": "sampled"}
-_TRAINED = {"name": "sampled", "samples": 2, "restyle": False}  # It follows no instructions.
-_LAST: dict[str, Any] = {"evaluations": 1, "keep": "last"}
 
 
 def _problems(count: int, difficulty: tuple[int, ...]) -> ConfigDict:
@@ -152,18 +149,3 @@ def _weak(teacher: dict[str, Any], updates: int = 0) -> ConfigDict:
     weak = _language_model(updates)
     weak.teacher = TeacherSection(teacher)
     return weak
-
-
-def _from_nothing(**values: Any) -> TrainSettings:
-    """Muon, because under AdamW models this small learn little in the time."""
-    return TrainSettings(
-        batch_size=4,
-        micro_batch_size=0,
-        max_length=160,
-        optimizer="muon",
-        learning_rate=1e-2,
-        warmup=0.05,
-        schedule="linear",
-        weight_decay=0.1,
-        **_LAST | values,
-    )

@@ -4,18 +4,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from prm_jax.evaluation import Estimate
-from prm_jax.evaluation.rankers import ORM
-from prm_jax.evaluation.tables import Summary
+from prm_jax.evaluation.summary import METHOD_TITLES, Summary
 from prm_jax.report.results import ALL_SEEDS, Findings, Result, Table
 
-_METHODS = {
-    "best_of_n": "best-of-N",
-    ORM: "best-of-N, ORM",
-    "majority": "majority vote",
-    "weighted": "weighted vote",
-    "pass_at_n": "pass@N",
-    "lead_over_orm": "lead over ORM",
-}
 _PERCENT = ("accuracy", "f1", "accuracy_flawed", "accuracy_clean", "right", "excess_length")
 _TABLES: dict[str, dict[str, Any]] = {
     "best_of_n": {"title": "Problems solved by choosing among N samples (%)", "x_label": "N"},
@@ -56,7 +47,7 @@ def findings_of(
     # Files that score the same samples have these in common, and one row serves for all.
     first, *others = (summary.figures for summary in files.values())
     common = [
-        _METHODS[method]
+        METHOD_TITLES[method]
         for method in ("majority", "pass_at_n")
         if all(other.get(method) == first.get(method) for other in others)
     ]
@@ -66,7 +57,7 @@ def findings_of(
                 continue
             arm = f"{name}: {part}" if part and others and part not in common else part or name
             results[table].append(Result(arm, ALL_SEEDS, x, metric, *estimate))
-            if name in files and table in _PLOTTED and part != _METHODS["lead_over_orm"]:
+            if name in files and table in _PLOTTED and part != METHOD_TITLES["lead_over_orm"]:
                 plotted[table][arm] = None
         counts = (f"{n:,} {what.replace('_', ' ')}" for what, n in summary.counts.items())
         notes.append(" ".join([f"`{name}`: {', '.join(counts)}.", *summary.notes]))
@@ -86,7 +77,7 @@ def _figures(figures: Mapping[str, Any]) -> Iterator[tuple[str, str, float | Non
     def curve(table: str, part: str, by_n: Mapping[str, Estimate]) -> Iterator[Any]:
         return ((table, part, int(n), "accuracy", estimate) for n, estimate in by_n.items())
 
-    for method, title in _METHODS.items():
+    for method, title in METHOD_TITLES.items():
         yield from curve("best_of_n", title, figures.get(method, {}))
         for number, quintile in enumerate(figures.get("quintiles", ()), 1):
             if by_n := quintile.get(method):

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from prm_jax import files
 from prm_jax.errors import UserError
-from prm_jax.jobs import workdir as workdirs
 from prm_jax.jobs.graph import Job
+from prm_jax.jobs.workdir import Workdir
 from prm_jax.report.results import Findings, Outcome, Published, Result, Table
 
 FORMAT_VERSION = 1
@@ -32,16 +32,15 @@ class Report(NamedTuple):
     provenance: Provenance = Provenance()
 
 
-def provenance_of(workdir: workdirs.Workdir, jobs: Sequence[Job]) -> Provenance:
+def provenance_of(workdir: Workdir, jobs: Sequence[Job]) -> Provenance:
     """From the records of finished jobs, which may have run at other times and on other devices."""
-    folders = [workdir.folder(job) for job in jobs if workdir.has(job)]
-    paths = (folder / "job.json" for folder in folders)
-    records = [files.read_versioned(path, workdirs.FORMAT_VERSION) for path in paths]
+    jobs = list(filter(workdir.has, jobs))
+    records = list(map(workdir.record, jobs))
     return Provenance(
         sorted({pair for record in records for pair in _fingerprints(record["config"])}),
         sorted({pair for record in records for pair in record["versions"].items() if pair[1]}),
         sorted({record["devices"] for record in records}),
-        [folder.name for folder in folders],
+        [workdir.folder(job).name for job in jobs],
     )
 
 

@@ -46,7 +46,7 @@ class Source:
 
 
 @dataclasses.dataclass(frozen=True)
-class Part:
+class Subset:
     """Which of a source's problems to take.
 
     Attributes:
@@ -70,7 +70,7 @@ class Part:
 
 
 @stage(version=1)
-def read_source(folder: Path, source: Source, part: Part, grade: str = "none") -> Metrics:
+def read_source(folder: Path, source: Source, subset: Subset, grade: str = "none") -> Metrics:
     """Reads part of a source.
 
     Args:
@@ -79,8 +79,8 @@ def read_source(folder: Path, source: Source, part: Part, grade: str = "none") -
     """
     with source.advising_on_keys():
         dataset = readers.read(source.path, source.options)
-    solutions = part.of(dataset.solutions)
-    if not solutions and part.take is None:
+    solutions = subset.of(dataset.solutions)
+    if not solutions and subset.take is None:
         raise UserError(f"{source.path} has no solutions: skipped {dict(dataset.skipped)}.")
     if grade == "all":
         solutions = with_verdicts(solutions)

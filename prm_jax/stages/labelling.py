@@ -7,7 +7,7 @@ from prm_jax.data import splits
 from prm_jax.errors import UserError
 from prm_jax.inference.sampler import SampleSettings
 from prm_jax.inference.scorer import ScoreSettings
-from prm_jax.inference.server import ServerSettings
+from prm_jax.inference.server_settings import ServerSettings
 from prm_jax.jobs.backbone import Backbone
 from prm_jax.jobs.graph import Metrics, stage
 from prm_jax.jobs.plugin import Plugin

@@ -8,7 +8,10 @@ import numpy as np
 from prm_jax import evaluation, files
 from prm_jax.aggregates import aggregate
 from prm_jax.errors import UserError
+from prm_jax.evaluation.baseline import position_length_baseline
 from prm_jax.evaluation.first_error import first_error_is_known
+from prm_jax.evaluation.pools import usual_ns
+from prm_jax.evaluation.ratings import ratings, unscored_ratings
 from prm_jax.jobs.graph import Metrics, stage
 from prm_jax.records import Solution, by_problem
 from prm_jax.stages.solutions import load_solutions, save_solutions
@@ -49,7 +52,7 @@ def measure_selection(
     fewest = min(sizes)
     if max(n, default=0) > fewest:
         raise UserError(f"n goes to {max(n)}, but a test problem has only {fewest} samples.")
-    ns = sorted(set(n) or {fewest, *(1 << power for power in range(fewest.bit_length()))})
+    ns = sorted(set(n)) or usual_ns(fewest)
     if any(solution.correct and solution.final_answer is None for solution in solutions):
         selectors = tuple(name for name in selectors if name not in _VOTES)
     curves = {name: _SELECTORS[name](solutions, ns) for name in selectors}
@@ -74,7 +77,7 @@ def measure_steps(
     `auroc` is None if the scored steps are all right or all wrong.
     """
     loaded = [_up_to_first_error(run) for run in runs]
-    metrics: Metrics = {"unscored": evaluation.unscored_ratings(loaded[0]), "auroc": None}
+    metrics: Metrics = {"unscored": unscored_ratings(loaded[0]), "auroc": None}
     if not all(map(_has_both_kinds, loaded)):
         return metrics
     if minus is None:
@@ -142,7 +145,7 @@ def _up_to_first_error(folder: Path) -> list[Solution]:
 
 
 def _has_both_kinds(solutions: list[Solution]) -> bool:
-    return len({r.right for r in evaluation.steps.ratings(solutions) if r.score is not None}) == 2
+    return len({r.right for r in ratings(solutions) if r.score is not None}) == 2
 
 
 @stage(version=2)
@@ -153,10 +156,10 @@ def score_by_position(folder: Path, train: Path, scored: Path) -> Metrics:
     Training steps that are all right or all wrong teach it nothing, and it scores none.
     """
     by_model, taught = load_solutions(scored), _up_to_first_error(train)
-    if len({rating.right for rating in evaluation.steps.ratings(taught)}) < 2:
+    if len({rating.right for rating in ratings(taught)}) < 2:
         blank = [dataclasses.replace(one, step_scores=(None,) * len(one.steps)) for one in by_model]
         return save_solutions(folder, blank) | {"fitted": False}
-    by_baseline = evaluation.position_length_baseline(taught, by_model)
+    by_baseline = position_length_baseline(taught, by_model)
     masked = []
     for model, baseline in zip(by_model, by_baseline, strict=True):
         pairs = zip(model.step_scores or (), baseline.step_scores or (), strict=True)

@@ -23,13 +23,18 @@ def load_solutions(folder: Path) -> list[Solution]:
 
 
 def load_problems(folder: Path) -> list[Problem]:
+    """The distinct problems, for a model to solve."""
     problems: dict[str, Problem] = {}
     for one in stream_solutions(folder):
         if one.problem not in problems:
-            if one.gold_answer is None or not one.gold_answer.strip():
-                raise one.error("samples cannot be graded, for this problem has no gold answer")
-            problems[one.problem] = Problem(one.problem, one.gold_answer, one.extra)
+            problems[one.problem] = gradable_problem(one)
     return list(problems.values())
+
+
+def gradable_problem(solution: Solution) -> Problem:
+    if not (solution.gold_answer or "").strip():
+        raise solution.error("samples cannot be graded, for this problem has no gold answer")
+    return Problem(solution.problem, solution.gold_answer, solution.extra)
 
 
 def save_solutions(folder: Path, solutions: Sequence[Solution]) -> Metrics:

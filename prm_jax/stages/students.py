@@ -10,14 +10,14 @@ from prm_jax import files, grading
 from prm_jax.data.writing import write_solutions
 from prm_jax.inference.likelihood import solution_losses
 from prm_jax.inference.sampler import SampleSettings, sample
-from prm_jax.jobs.backbone import MODEL, open_model
+from prm_jax.jobs.backbone import open_model
 from prm_jax.jobs.graph import Metrics, stage
-from prm_jax.model.folder import save_model
 from prm_jax.model.runtime import RuntimeSettings
-from prm_jax.records import Problem, Solution
-from prm_jax.stages.solutions import load_solutions
+from prm_jax.records import Solution
+from prm_jax.stages.solutions import gradable_problem, load_solutions
+from prm_jax.stages.training import train_and_save
 from prm_jax.teachers.rates import count_rates
-from prm_jax.training import language, loop
+from prm_jax.training import language
 from prm_jax.training.batches import Examples
 from prm_jax.training.settings import TrainSettings
 
@@ -50,7 +50,6 @@ def train_student(
 
     offered = list(map(load_solutions, parts))
     training = examples([one for part in offered for one in part])
-    start.decoder.architecture.check_length(max(map(len, training.packing.rendered)))
     kept = [list(filter(fits, part)) for part in offered]
     write_solutions(folder / "train.jsonl", itertools.chain(*kept))
     if match:
@@ -59,18 +58,13 @@ def train_student(
         steps = max(1, round(settings.total_steps(len(other)) * ratio))
         settings = dataclasses.replace(settings, steps=steps)
     loss = language.LanguageLoss(start.decoder)
-    trained = loop.train(start, loss, training, None, settings, seed, folder, consume=True)
-    save_model(dataclasses.replace(start, params=trained.params), folder / MODEL)
+    metrics = train_and_save(folder, start, loss, training, None, settings, seed)
     # A grid has dozens of students, and a checkpoint is three times the size of its model.
     files.remove(folder / "checkpoints")
-    epochs = trained.steps * settings.batch_size / len(training)
-    return {
-        "steps": trained.steps,
-        "epochs": epochs,
+    return metrics | {
         "tokens": _tokens(training),
-        "trained_tokens": round(epochs * _tokens(training)),
+        "trained_tokens": round(metrics["epochs"] * _tokens(training)),
         "rates": [count_rates(part)._asdict() for part in kept],
-        "data": training.counts,
     }
 
 
@@ -89,10 +83,7 @@ def examine_student(
     student = open_model(model, runtime)
     sets = list(map(load_solutions, tests))
     references = [one for some in sets for one in some]
-    for one in references:
-        if one.gold_answer is None:
-            raise one.error("a student cannot be tested on a problem that has no gold answer")
-    problems = [Problem(one.problem, one.gold_answer, one.extra) for one in references]
+    problems = list(map(gradable_problem, references))
     marks: dict[str, Any] = {
         "set": [index for index, some in enumerate(sets) for _ in some],
         "difficulty": [one.extra.get("difficulty") for one in references],

@@ -107,17 +107,17 @@ def rephrase_tasks(folder: Path, data: Path, task: Plugin, seed: int, **language
 
 
 @stage(version=1)
-def fix_families(folder: Path, sets: tuple[Path, ...], most: int) -> Metrics:
-    """The tasks that all students share: those in all `sets`, and at most `most` unless it is 0."""
+def fix_families(folder: Path, sets: tuple[Path, ...], max_tasks: int) -> Metrics:
+    """The tasks that all students share: those that are in all `sets`. `max_tasks` 0 is all."""
     pairs = list(map(load_pairs, sets))
     whole = set(whole_families(pairs))
     if not whole:
         raise UserError("No task has a pair from every teacher, and a sub-task if one is needed.")
-    kept = [pair.family for pair in pairs[0] if pair.family in whole][: most or None]
+    kept = [pair.family for pair in pairs[0] if pair.family in whole][: max_tasks or None]
+    dropped = len(pairs[0]) - len(whole)
     counts = {
-        "tasks dropped for want of a sub-task or another teacher's pair": len(pairs[0])
-        - len(whole),
-        "tasks beyond hard.most": len(whole) - len(kept),
+        "tasks dropped for want of a sub-task or another teacher's pair": dropped,
+        "tasks beyond hard.max_tasks": len(whole) - len(kept),
     }
     return {"families": kept, "counts": counts}
 

@@ -10,8 +10,9 @@ from prm_jax.jobs.backbone import MODEL, Backbone, open_model
 from prm_jax.jobs.graph import Metrics, stage
 from prm_jax.jobs.plugin import Plugin
 from prm_jax.jobs.workdir import read_metrics
-from prm_jax.model.folder import Model, save_model
+from prm_jax.model.folder import save_model
 from prm_jax.model.lora import LoraSettings
+from prm_jax.model.model import Model
 from prm_jax.model.runtime import RuntimeSettings
 from prm_jax.records import Solution
 from prm_jax.stages.solutions import load_solutions
@@ -41,7 +42,8 @@ def train_generator(
         return language.language_examples(solutions, start.renderer, settings, seed)
 
     loss = language.LanguageLoss(start.decoder)
-    return _train(folder, start, loss, examples, data, validation, settings, seed)
+    training, held_out = examples(load_solutions(data)), _held_out(examples, validation)
+    return train_and_save(folder, start, loss, training, held_out, settings, seed)
 
 
 @stage(version=2)
@@ -64,7 +66,8 @@ def train_reward_model(
         return reward.reward_examples(solutions, start.renderer, supervision, settings, seed)
 
     loss = reward.RewardLoss(start.decoder, supervision)
-    return _train(folder, start, loss, examples, data, validation, settings, seed)
+    training, held_out = examples(load_solutions(data)), _held_out(examples, validation)
+    return train_and_save(folder, start, loss, training, held_out, settings, seed)
 
 
 @stage(version=1, spares=("models", "measures"))
@@ -86,24 +89,18 @@ def choose_model(
     return {"chosen": best, "held_out_loss": losses, "best_of_n": accuracies}
 
 
-def _train(
+def train_and_save(
     folder: Path,
     start: Model,
     loss: Loss,
-    examples: Callable[[Sequence[Solution]], Examples],
-    data: Path,
-    validation: Path,
+    training: Examples,
+    held_out: Examples | None,
     settings: TrainSettings,
     seed: int,
 ) -> Metrics:
-    training = examples(load_solutions(data))
+    """Uses up the weights of `start`."""
     start.decoder.architecture.check_length(max(map(len, training.packing.rendered)))
     _log.info(", ".join(f"{name}: {count:,}" for name, count in training.counts.items()))
-    try:
-        held_out = examples(load_solutions(validation))
-    except NothingToLearnError:
-        _log.warning("No validation solution has a target, so the last checkpoint is kept.")
-        held_out = None
     trained = loop.train(start, loss, training, held_out, settings, seed, folder, consume=True)
     save_model(dataclasses.replace(start, params=trained.params), folder / MODEL)
     return {
@@ -114,3 +111,11 @@ def _train(
         "data": training.counts,
         "validation_data": held_out.counts if held_out else {},
     }
+
+
+def _held_out(examples: Callable[[Sequence[Solution]], Examples], folder: Path) -> Examples | None:
+    try:
+        return examples(load_solutions(folder))
+    except NothingToLearnError:
+        _log.warning("No validation solution has a target, so the last checkpoint is kept.")
+        return None

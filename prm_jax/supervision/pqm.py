@@ -17,7 +17,7 @@ import numpy as np
 from jax import Array
 
 from prm_jax.errors import UserError
-from prm_jax.records import Solution, label_class
+from prm_jax.records import Solution, is_wrong
 from prm_jax.supervision import Predictions, Readout, Supervision, Targets
 
 _ABSENT = -1e9  # The log of nothing. Minus infinity would give gradients that are not numbers.
@@ -30,7 +30,7 @@ def build(zeta: float = 4.0, aggregate: str = "minimum") -> Supervision:
 
     def targets(solution: Solution) -> Targets:
         labels = solution.labels or (None,) * len(solution.steps)
-        right = [label is not None and label_class(label) != "negative" for label in labels]
+        right = [label is not None and not is_wrong(label) for label in labels]
         # A ranking needs the whole solution, also the steps whose weight lies with another one.
         ranked = [label is not None and any(solution.weights) for label in labels]
         return Targets(np.array(right, float), np.array(ranked, float))

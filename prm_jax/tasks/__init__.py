@@ -5,16 +5,23 @@ defaults, become the config keys `task.*`. `build` runs while jobs are planned, 
 """
 
 import dataclasses
+import logging
 import random
 from collections.abc import Callable, Mapping, Sequence
 
+from prm_jax.data import splits
+from prm_jax.errors import UserError
 from prm_jax.records import Label, Solution
+
+__all__ = ["SPLITS", "Task", "choose"]
 
 SPLITS = ("train", "validation", "test")
 MISTAKES = ("slip", "habit")
 
 # The least and the most difficulty, both included. Empty is the task's usual range.
 Difficulty = tuple[int, ...]
+
+_log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,3 +55,17 @@ class Task:
     ) = None
     decompose: Callable[[Solution], Sequence[Solution]] | None = None
     rephrase: Callable[[Solution], Solution] | None = None
+
+
+def choose(
+    references: Sequence[Solution], count: int, seed: int, difficulty: Difficulty
+) -> list[Solution]:
+    """A seeded subset of the references within a range of difficulty."""
+    if difficulty:
+        least, most = difficulty
+        references = [one for one in references if least <= one.extra["difficulty"] <= most]
+    if not references:
+        raise UserError(f"The task has no problem of difficulty {difficulty or 'any'}.")
+    if count > len(references):
+        _log.warning(f"The task has only {len(references):,} such problems, not {count:,}.")
+    return splits.sample_problems(references, count, seed)

@@ -10,7 +10,7 @@ from prm_jax.data import readers, splits
 from prm_jax.data.rendering import unescape
 from prm_jax.errors import UserError, unknown_name
 from prm_jax.records import Solution, by_problem
-from prm_jax.tasks import SPLITS, Difficulty, Task
+from prm_jax.tasks import SPLITS, Difficulty, Task, choose
 
 _log = logging.getLogger(__name__)
 
@@ -60,20 +60,6 @@ def one_reference_each(solutions: Sequence[Solution]) -> list[Solution]:
     if others := len(solutions) - len(references):
         _log.warning(f"A problem has one reference, so {others:,} further solutions are unused.")
     return references
-
-
-def choose(
-    references: Sequence[Solution], count: int, seed: int, difficulty: Difficulty
-) -> list[Solution]:
-    """A seeded subset of the references within a range of difficulty."""
-    if difficulty:
-        least, most = difficulty
-        references = [one for one in references if least <= one.extra["difficulty"] <= most]
-    if not references:
-        raise UserError(f"The task has no problem of difficulty {difficulty or 'any'}.")
-    if count > len(references):
-        _log.warning(f"The task has only {len(references):,} such problems, not {count:,}.")
-    return splits.sample_problems(references, count, seed)
 
 
 def _level(reference: Solution) -> int:

@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from prm_jax.data import readers, splits, word_problems
 from prm_jax.errors import UserError, unknown_name
 from prm_jax.records import Solution
-from prm_jax.tasks import SPLITS, Difficulty, Task
-from prm_jax.tasks.files import choose
+from prm_jax.tasks import SPLITS, Difficulty, Task, choose
 
 _log = logging.getLogger(__name__)
 

@@ -6,13 +6,12 @@ import logging
 from collections.abc import Sequence
 
 from prm_jax.data import readers, splits
-from prm_jax.data.readers.context import Context
+from prm_jax.data.readers.context import cut_steps
 from prm_jax.data.readers.task_pairs import ORIGINAL
 from prm_jax.data.readers.task_samples import REFERENCE
 from prm_jax.errors import UserError, unknown_name
 from prm_jax.records import Solution, by_problem
-from prm_jax.tasks import SPLITS, Difficulty, Task
-from prm_jax.tasks.files import choose
+from prm_jax.tasks import SPLITS, Difficulty, Task, choose
 
 _log = logging.getLogger(__name__)
 
@@ -107,12 +106,11 @@ def _family(solution: Solution) -> str:
 
 def _references(solutions: Sequence[Solution], what: str) -> list[Solution]:
     """A sample's `ground_truth`, a pair's right solution, or a test's own."""
-    cut = Context(readers.ReadOptions(), readers.Tally()).cut
     groups, references = by_problem(solutions), []
     for group in groups.values():
         one = next((one for one in group if one.correct is not False), group[0])
         if REFERENCE in one.extra:
-            one = dataclasses.replace(one, steps=cut(one.extra[REFERENCE]), correct=None)
+            one = dataclasses.replace(one, steps=cut_steps(one.extra[REFERENCE]), correct=None)
         if one.gold_answer and one.correct is not False:
             extra = {key: one.extra[key] for key in ("ori_id", "part") if key in one.extra}
             extra["difficulty"] = len(one.steps)

@@ -4,6 +4,7 @@ import collections
 import re
 from collections.abc import Callable, Sequence
 
+from prm_jax.data.readers.context import cut_steps
 from prm_jax.data.splits import problem_key
 from prm_jax.grading import extract_answer
 from prm_jax.records import Solution
@@ -93,7 +94,7 @@ def _proposals(reference: Solution, answer: str, rejected: _Rejections) -> list[
         elif (gold_answer := extract_answer(text)) is None:
             rejected["sub-tasks without a final answer"] += 1
         else:
-            steps = replies.cut(text)
+            steps = cut_steps(text)
             subtasks.append(Solution(problem, steps, gold_answer, extra={"difficulty": len(steps)}))
             seen.add(problem_key(problem))
     return subtasks

@@ -6,7 +6,7 @@ import logging
 from collections.abc import Sequence
 
 from prm_jax.data import readers, splits
-from prm_jax.data.readers.context import Context
+from prm_jax.data.readers.context import cut_steps
 from prm_jax.data.readers.task_samples import REFERENCE, RESTYLED
 from prm_jax.data.rendering import unescape
 from prm_jax.errors import UserError, unknown_name
@@ -17,12 +17,12 @@ _log = logging.getLogger(__name__)
 
 
 def build(
-    path: str = "", model: str = "", format: str = "", split: str = "", columns: str = ""
+    path: str = "", written_by: str = "", format: str = "", split: str = "", columns: str = ""
 ) -> Teacher:
     """Args:
     path: A file or a glob. Problems are matched whatever their spacing and case.
-    model: Whose solutions count, by their key `generator`: names, or their beginnings up to an
-      underscore, joined by commas. `6b` is `6b_finetuning,6b_verification`. Empty is everyone.
+    written_by: Whose solutions count, by their key `generator`: names, or their beginnings up to
+      an underscore, joined by commas. `6b` is `6b_finetuning,6b_verification`. Empty is everyone.
     format, split, columns: How to read the file, as `ReadOptions` describes.
     """
     options = readers.ReadOptions(format=format, split=unescape(split), columns=columns)
@@ -31,7 +31,7 @@ def build(
     def written() -> dict[str, list[Solution]]:
         if not path:
             raise UserError("This teacher needs a data file: set --config.teacher.path=FILE.")
-        solutions = _written_by(readers.read(path, options).solutions, model, path)
+        solutions = _written_by(readers.read(path, options).solutions, written_by, path)
         if blank := sum(not _has_text(one) for one in solutions):
             _log.warning(f"{path}: {blank:,} solutions are blank, and are left out.")
         groups: dict[str, list[Solution]] = {}
@@ -56,7 +56,7 @@ def build(
         texts = [one.extra[RESTYLED] for one in solutions_to(reference) if RESTYLED in one.extra]
         if not texts:
             return reference
-        steps = Context(options, readers.Tally()).cut(str(next(filter(None, texts), "")))
+        steps = cut_steps(str(next(filter(None, texts), "")), options.split)
         if not steps:
             return None
         return Solution(
@@ -70,17 +70,17 @@ def _has_text(solution: Solution) -> bool:
     return any(step.strip() for step in solution.steps)
 
 
-def _written_by(solutions: list[Solution], model: str, path: str) -> list[Solution]:
-    if not model:
+def _written_by(solutions: list[Solution], names: str, path: str) -> list[Solution]:
+    if not names:
         return solutions
     writers = {str(one.extra["generator"]) for one in solutions if "generator" in one.extra}
     if not writers:
-        raise UserError(f"{path} does not say who wrote its solutions: leave `model` empty.")
+        raise UserError(f"{path} does not say who wrote its solutions: leave `written_by` empty.")
     chosen: set[str] = set()
-    for name in map(str.strip, model.split(",")):
+    for name in map(str.strip, names.split(",")):
         matching = {writer for writer in writers if f"{writer}_".startswith(f"{name}_")}
         if not matching:
-            raise unknown_name("model", name, writers)
+            raise unknown_name("writer", name, writers)
         chosen |= matching
     return [one for one in solutions if str(one.extra.get("generator")) in chosen]
 

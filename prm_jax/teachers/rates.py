@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from prm_jax.errors import UserError
 from prm_jax.labelers import Labels
-from prm_jax.records import Solution, label_class
+from prm_jax.records import Solution, is_wrong
 from prm_jax.tasks import Task
 from prm_jax.teachers.pairs import Pair
 
@@ -40,9 +40,8 @@ def count_rates(solutions: Sequence[Solution]) -> Rates:
     """Steps after the first error count, so labels that stop there measure nothing."""
     wrong = [one for one in solutions if one.correct is False]
     labelled = list(filter(_is_labelled, wrong))
-    classes = [label_class(x) for one in labelled for x in one.labels or () if x is not None]
-    unlabelled = len(wrong) - len(labelled)
-    return Rates(len(solutions), len(wrong), len(classes), classes.count("negative"), unlabelled)
+    steps = [is_wrong(label) for one in labelled for label in one.labels or ()]
+    return Rates(len(solutions), len(wrong), len(steps), sum(steps), len(wrong) - len(labelled))
 
 
 def label_pairs(pairs: Sequence[Pair], task: Task, judge: Judge | None) -> tuple[list[Pair], str]:

@@ -2,9 +2,6 @@
 
 import re
 
-from prm_jax.data.readers import ReadOptions, Tally
-from prm_jax.data.readers.context import Context
-
 
 def sections(reply: str, tag: str) -> list[str]:
     """The text of each `<tag>…</tag>`. No text at all if any is blank, nested or left open."""
@@ -39,8 +36,3 @@ def step_labels(reply: str, steps: int) -> tuple[float, ...] | None:
             return None
         labels.append(float(match[1] == "right"))
     return tuple(labels) if len(labels) == steps else None
-
-
-def cut(text: str) -> tuple[str, ...]:
-    """A solution's steps, as they would be read from a file."""
-    return Context(ReadOptions(), Tally()).cut(text)

@@ -4,6 +4,7 @@ import logging
 import statistics
 from collections.abc import Sequence
 
+from prm_jax.data.readers.context import cut_steps
 from prm_jax.errors import UserError
 from prm_jax.grading import grade
 from prm_jax.records import Solution
@@ -50,7 +51,7 @@ def _right_rewrites(
 ) -> list[Solution | None]:
     texts = [replies.section(answer, "solution") for answer in answers]
     graded, _ = grade(
-        Solution(one.problem, replies.cut(text or ""), one.gold_answer, extra=one.extra)
+        Solution(one.problem, cut_steps(text or ""), one.gold_answer, extra=one.extra)
         for one, text in zip(references, texts, strict=True)
     )
     if failed := sum(not one.correct for one in graded):

@@ -104,12 +104,14 @@ class Updater:
             lambda params, part: self.loss(params | frozen, part) / divisor
         )
         loss, gradient = _sum_over(functools.partial(loss_and_gradient, state.params), batch)
-        direction, optimizer = self._transform().update(gradient, state.optimizer, state.params)
-        params = jax.tree.map(lambda p, d: p + learning_rate * d, state.params, direction)
         metrics = {"loss": loss, "gradient_norm": optax.tree.norm(gradient)}
-        # Weights that are not finite could no longer show which rows were at fault.
+        # Weights that are not finite could no longer show which rows were at fault. Choosing
+        # between the old and the new state instead would keep both in memory.
         finite = jnp.isfinite(loss) & jnp.isfinite(metrics["gradient_norm"])
-        return self._sharded(optax.tree.where(finite, State(params, optimizer), state)), metrics
+        gradient = jax.tree.map(lambda x: jnp.where(finite, x, 0), gradient)
+        direction, optimizer = self._transform().update(gradient, state.optimizer, state.params)
+        params = jax.tree.map(lambda p, d: p + finite * learning_rate * d, state.params, direction)
+        return self._sharded(State(params, optimizer)), metrics
 
     @functools.partial(jax.jit, static_argnums=0)
     def total_loss(self, params: Params, batch: Batch) -> Array:

@@ -166,7 +166,7 @@ def test_tables(evaluate):
     [
         (POOL, "--n=5", "0.jsonl:1: N = 5, but the problem 'p' has only 4 samples"),
         (POOL, "--n=two", "--n takes whole numbers"),
-        (POOL, "--aggregate=minimun", "Did you mean 'minimum'?"),
+        (POOL, "--aggregate=minimun", "product|minimum|mean|last"),
         (POOL, "--threshold=50", "between 0 and 1"),
         (without("step_scores", POOL), "--aggregate=mean", "0.jsonl:1: no step scores"),
         (POOL + without("score", POOL), "--n=1", "0.jsonl:5: no score"),

@@ -159,13 +159,13 @@ def test_slurm_gets_an_array_that_is_planned_for_its_devices(tmp_path, cli, monk
         (tmp_path / name).chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
     flags = ["--config=outcome_vs_process:smoke", f"--workdir={tmp_path / 'run'}"]
-    flags += ["--config.seeds=(0,1)", "--config.runtime.fsdp=16", "--slurm=partition=long"]
-    status, _, err = cli(*flags, "--slurm=gpus_per_node=8", "--slurm=nodes=2")
+    flags += ["--config.seeds=(0,1)", "--config.runtime.fsdp=16", "--slurm.partition=long"]
+    status, _, err = cli(*flags, "--slurm.gpus_per_node=8", "--slurm.nodes=2")
     assert status == 1 and "Slurm refused" in err
     lines = (tmp_path / "sent").read_text().splitlines()
     wanted = ["array=0-1%2", "gpus-per-node=8", "nodes=2", "partition=long", "time=240"]
     assert {f"#SBATCH --{option}" for option in wanted} <= set(lines)
-    assert "does not fit 8 devices" in cli(*flags, "--slurm=gpus_per_node=8")[2]
+    assert "does not fit 8 devices" in cli(*flags, "--slurm.gpus_per_node=8")[2]
 
 
 STEP = {"SLURM_STEP_NUM_TASKS": "2", "CUDA_VISIBLE_DEVICES": "4,5"}

@@ -5,7 +5,7 @@ import pytest
 from prm_jax.data import readers
 from prm_jax.errors import UserError
 from prm_jax.inference.sampler import SampleSettings
-from prm_jax.inference.server import ServerSettings
+from prm_jax.inference.server_settings import ServerSettings
 from prm_jax.jobs.resources import open_resources
 from prm_jax.model.folder import save_model
 from prm_jax.model.runtime import RuntimeSettings

@@ -227,9 +227,9 @@ def test_options_and_a_task_reach_the_plug_in(cli, tmp_path):
                 return Labeler(lambda solutions, _: [(1.0,) * steps for _ in solutions])
         """)
     )
-    flags = ["contract", f"--labeler={tmp_path}/own.py", "--task=arithmetic", "--option", "steps=4"]
+    flags = ["contract", f"--labeler={tmp_path}/own.py", "--task=arithmetic", "--labeler.steps=4"]
     assert cli(*flags)[0] == 1
-    assert cli(*flags, "--option=task.max_operations=3")[0] == 0
+    assert cli(*flags, "--task.max_operations=3")[0] == 0
 
 
 @pytest.mark.parametrize(
@@ -237,9 +237,9 @@ def test_options_and_a_task_reach_the_plug_in(cli, tmp_path):
     [
         ([], "Name one plug-in"),
         (["--supervision=pqm", "--task=arithmetic"], "Name one plug-in"),
-        (["--supervision=pqm", "--option=zeta"], "KEY=VALUE"),
-        (["--supervision=pqm", "--option=zetta=1"], "Did you mean 'zeta'"),
-        (["--supervision=pqm", "--option=zeta=big"], "takes a value like 4.0"),
+        (["--supervision=pqm", "--supervision.zeta"], "needs a value"),
+        (["--supervision=pqm", "--supervision.zetta=1"], "Did you mean 'zeta'"),
+        (["--supervision=pqm", "--supervision.zeta=big"], "takes a value like 4.0"),
     ],
 )
 def test_bad_flags_are_explained(cli, flags, message):

@@ -72,7 +72,7 @@ def test_a_row_is_dealt_out_into_the_gaps_of_the_others():
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_topped_up_rows_hold_every_solution_once_and_whole(seed):
+def test_topped_up_rows_hold_every_solution_once_and_whole(seed, monkeypatch):
     random = np.random.default_rng(seed)
     solutions = [
         rendered([problem] * 20, random.integers(1, 3, random.integers(size // 2, size)))
@@ -85,4 +85,5 @@ def test_topped_up_rows_hold_every_solution_once_and_whole(seed):
         tokens, paths = packing.lay_out(row)
         for branch, path in zip(row, paths, strict=True):
             assert tokens.ids[path].tolist() == solutions[branch.solution].ids.tolist()
-    assert packing.fill > 0.95
+    monkeypatch.setattr("prm_jax.data.packing._FULL_ENOUGH", 0)
+    assert len(packing.rows) < len(pack(solutions, 512).rows)

@@ -6,7 +6,8 @@ import pytest
 from hypothesis import strategies as st
 
 from prm_jax.data.readers import fingerprint, read
-from prm_jax.data.writing import read_back, write_solutions, write_trl
+from prm_jax.data.writing import read_back, write_solutions
+from prm_jax.data.writing_trl import write_trl
 from prm_jax.errors import UserError
 from prm_jax.records import Solution
 

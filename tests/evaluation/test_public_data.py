@@ -7,6 +7,7 @@ import pytest
 
 from prm_jax import evaluation
 from prm_jax.data.readers import read
+from prm_jax.evaluation.baseline import position_length_baseline
 from prm_jax.grading import answer_groups, extract_answer, grade
 from prm_jax.records import Solution, by_problem
 
@@ -56,7 +57,7 @@ def test_agrees_with_search_and_learn(public_data, column, method, differences):
 def test_position_and_length_beat_chance_on_prm800k(public_data):
     train = read(public_data / "prm800k/phase1_train_regrouped.jsonl").solutions
     test = read(public_data / "prm800k/phase1_test.jsonl").solutions
-    auroc = evaluation.step_auroc([evaluation.position_length_baseline(train, test)])
+    auroc = evaluation.step_auroc([position_length_baseline(train, test)])
     print(auroc)
     assert auroc.low > 0.5
 

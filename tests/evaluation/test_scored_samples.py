@@ -9,10 +9,11 @@ import pytest
 from benchmarks import scored_samples
 from prm_jax import evaluation
 from prm_jax.data import readers
-from prm_jax.data.readers import openai_scored
+from prm_jax.data.readers import ReadOptions, openai_scored
+from prm_jax.data.writing import write_solutions
 from prm_jax.evaluation.ballots import ballot_groups
 from prm_jax.evaluation.samples import Samples
-from prm_jax.evaluation.summary import summarise
+from prm_jax.evaluation.summarising import summarise_source
 from prm_jax.records import Solution
 
 
@@ -149,14 +150,15 @@ def test_text_is_not_kept():
     assert len(samples) == 1000 and peak < 1e6  # The text is 25 MB.
 
 
-def test_streaming_agrees_with_the_functions_on_solutions():
+def test_streaming_agrees_with_the_functions_on_solutions(tmp_path):
     generator = np.random.default_rng(0)
     solutions = [
         Solution(f"p{i % 3}", ("x" * (1 + i % 7),), final_answer=x, correct=x == "1", score=score)
         for i, score in enumerate(generator.random(120))
         for x in [generator.choice(["1", "2", "3", None])]
     ]
-    summary = summarise(iter(solutions), [2, 9])
+    write_solutions(tmp_path / "pool.jsonl", solutions)
+    summary = summarise_source(str(tmp_path / "pool.jsonl"), ReadOptions(), [2, 9])
     for name, method in [
         ("weighted", evaluation.weighted_vote),
         ("best_of_n", evaluation.best_of_n),

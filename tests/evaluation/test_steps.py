@@ -5,13 +5,9 @@ import pytest
 from scipy import special, stats
 
 from prm_jax.errors import UserError
-from prm_jax.evaluation import (
-    calibration_error,
-    position_length_baseline,
-    step_auroc,
-    step_auroc_difference,
-    unscored_ratings,
-)
+from prm_jax.evaluation import calibration_error, step_auroc, step_auroc_difference
+from prm_jax.evaluation.baseline import position_length_baseline
+from prm_jax.evaluation.ratings import unscored_ratings
 from prm_jax.records import Solution
 
 

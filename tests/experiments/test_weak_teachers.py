@@ -211,7 +211,7 @@ def test_tokens_can_be_matched(folder, smoke):
         (NAMES[0], {"teacher.name": "sampled"}, "generator.model.pretrained"),
         (NAMES[0], {"tests.sets": "longest"}, "Did you mean 'longer'"),
         (NAMES[0], {"tests.sets": "../up=a.jsonl"}, "NAME=FILE"),
-        (NAMES[0], {"hard.most": -1}, "hard.most"),
+        (NAMES[0], {"hard.max_tasks": -1}, "hard.max_tasks"),
         (NAMES[2], {"hard_rates": "0.2,0.5"}, "as many of each"),
     ],
 )
@@ -311,7 +311,7 @@ def model_solutions(path):
 FEW = {
     NAMES[0]: {"outcome_error_rates": 0.5},
     NAMES[1]: {},
-    NAMES[2]: {"hard_rates": 0.5, "subtask_rates": 0.1, "teachers.hard_rates": ""},
+    NAMES[2]: {"hard_rates": 0.5, "subtask_rates": 0.1, "by_teacher.hard_rates": ""},
 }
 
 

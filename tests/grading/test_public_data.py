@@ -1,4 +1,4 @@
-"""The grader on public files. With `-s`, these print the figures in docs/reference/evaluation.md."""
+"""The grader on public files. `-s` prints the figures in docs/reference/evaluation.md."""
 
 import dataclasses
 import json

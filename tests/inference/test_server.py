@@ -9,7 +9,8 @@ from prm_jax.errors import UserError
 from prm_jax.inference import client
 from prm_jax.inference.answers import AnswerCache
 from prm_jax.inference.sampler import SampleSettings
-from prm_jax.inference.server import ServerGenerator, ServerSettings
+from prm_jax.inference.server import ServerGenerator
+from prm_jax.inference.server_settings import ServerSettings
 from prm_jax.records import Solution
 from tests.mock_server import completion, mock_server
 

@@ -49,7 +49,7 @@ def test_a_command_is_advised_flags_that_it_has(cli, command):
         allocate_too_much()
     named = [word.strip(",") for word in str(raised.value).split() if word.startswith("--")]
     _, flags, _ = cli(command, "--help")
-    assert len(named) >= 4 and all(f"{flag}:" in flags for flag in named)
+    assert len(named) >= 4 and all(f"\n  {flag}=" in flags for flag in named)
 
 
 def test_other_errors_pass_unchanged():

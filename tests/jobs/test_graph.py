@@ -9,10 +9,13 @@ import pytest
 from prm_jax.data.readers import ReadOptions
 from prm_jax.errors import FatalError, UserError
 from prm_jax.jobs import graph
+from prm_jax.jobs.backbone import Backbone
 from prm_jax.jobs.plugin import Plugin
 from prm_jax.jobs.workdir import Workdir
+from prm_jax.model.folder import save_model
 from prm_jax.stages.data import Source
 from prm_jax.training.settings import TrainSettings
+from tests.tiny import tiny_model
 
 
 @graph.stage(version=1)
@@ -103,6 +106,15 @@ def test_a_folder_name_changes_with_all_that_changes_results_and_nothing_else(tm
     file.write_text("# two")
     assert name(Source(str(file), ReadOptions())) != data
     assert name(Plugin("supervision", str(file), {})) != plug_in
+
+
+def test_sizes_count_only_for_a_model_that_is_made_with_them(tmp_path):
+    def names(**values):
+        backbones = (Backbone(width=width, **values) for width in (32, 64))
+        return {add.job("job", amount=backbone).folder_name for backbone in backbones}
+
+    save_model(tiny_model(), tmp_path / "model")
+    assert len(names()) == 2 and len(names(pretrained=str(tmp_path / "model"))) == 1
 
 
 def test_a_job_from_a_later_release_is_refused(tmp_path):

@@ -28,7 +28,7 @@ def path(tmp_path):
     [("", WRITERS), ("6b", WRITERS[:2]), ("6b_verification, 175b", WRITERS[1:])],
 )
 def test_solutions_are_matched_by_problem_and_chosen_by_writer(path, model, writers, caplog):
-    teacher = plugins.build("teachers", "files", path=path, model=model)
+    teacher = plugins.build("teachers", "files", path=path, written_by=model)
     found, missing = teacher.solve(REFERENCES, Resources())
     assert tuple(one.extra["generator"] for one in found) == writers
     assert {(one.problem, one.extra["difficulty"]) for one in found} == {("what is  1+1?", 1)}
@@ -38,6 +38,6 @@ def test_solutions_are_matched_by_problem_and_chosen_by_writer(path, model, writ
 
 
 def test_an_unknown_writer_is_refused(path):
-    teacher = plugins.build("teachers", "files", path=path, model="6b_fine")
+    teacher = plugins.build("teachers", "files", path=path, written_by="6b_fine")
     with pytest.raises(UserError, match="Did you mean '6b_finetuning'"):
         teacher.solve(REFERENCES, Resources())

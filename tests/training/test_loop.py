@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+import orbax.checkpoint as ocp
 import pytest
 
 from prm_jax.errors import FatalError, UserError
@@ -188,6 +189,16 @@ def test_a_damaged_checkpoint_is_set_aside(reference, tmp_path, monkeypatch, cap
     jax.tree.map(np.testing.assert_array_equal, train(tmp_path).params, reference[0].params)
     assert f"{newest} is damaged" in caplog.text and newest.with_name("damaged-3").is_dir()
     assert metrics(tmp_path) == reference[1]
+
+
+def test_a_checkpoint_of_format_1_opens(tmp_path):
+    state = {"weights": jax.numpy.arange(3.0)}
+    with ocp.CheckpointManager(tmp_path) as manager:  # As that format was written.
+        manager.save(5, args=ocp.args.StandardSave(state))
+    (tmp_path / "format.json").write_text('{"format_version": 1}')
+    shapes = jax.tree.map(ocp.utils.to_shape_dtype_struct, state)
+    step, restored = Checkpoints(tmp_path, shapes).resume()
+    assert (step, restored["weights"].tolist()) == (5, [0, 1, 2])
 
 
 def test_a_full_disk_is_explained_and_training_goes_on_later(reference, tmp_path):

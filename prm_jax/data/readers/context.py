@@ -84,6 +84,18 @@ class Tally:
             _log.info("%s: %s: %d", source, reason, count)
 
 
+def cut_steps(text: str, split: str = "") -> tuple[str, ...]:
+    """A text's steps, without the white space around them. `split` is that of `ReadOptions`."""
+    text, most = text.replace("\r\n", "\n"), limits.STEPS.most
+    if split:
+        pieces = text.split(split, most)
+    else:
+        pieces = _BLANK_LINE.split(text.strip(), most)
+        pieces = pieces if len(pieces) > 1 else text.strip().split("\n", most)
+    limits.STEPS.check(len(pieces))
+    return tuple(piece.strip() for piece in pieces if piece.strip())
+
+
 def weighted_classes(solution: Solution) -> Iterator[tuple[int, str]]:
     """The step and class of each label that counts in this solution."""
     if solution.labels:
@@ -104,15 +116,7 @@ class Context:
         self._first_seen: dict[float, str] = {}
 
     def cut(self, text: str) -> tuple[str, ...]:
-        """A text's steps, without the white space around them."""
-        text, most = text.replace("\r\n", "\n"), limits.STEPS.most
-        if self.options.split:
-            pieces = text.split(self.options.split, most)
-        else:
-            pieces = _BLANK_LINE.split(text.strip(), most)
-            pieces = pieces if len(pieces) > 1 else text.strip().split("\n", most)
-        limits.STEPS.check(len(pieces))
-        return tuple(piece.strip() for piece in pieces if piece.strip())
+        return cut_steps(text, self.options.split)
 
     def label(self, row: Row, value: object) -> Label:
         """Reads a label, and refuses to guess what 0 means in a file that also has -1."""

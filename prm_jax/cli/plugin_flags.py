@@ -1,0 +1,59 @@
+"""`--labeler=NAME --labeler.OPTION=VALUE`, and the same for the other kinds of plug-in."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from absl import flags
+
+from prm_jax import plugins
+from prm_jax.cli.flag_set import FlagSet, options_of
+from prm_jax.errors import UserError, unknown_name
+from prm_jax.jobs.config import parse_like
+
+FOLDERS = {
+    "supervision": "supervision",
+    "labeler": "labelers",
+    "teacher": "teachers",
+    "task": "tasks",
+}
+
+
+def define_plugin_flags(flag_set: FlagSet, kind: str, purpose: str) -> None:
+    shipped = ", ".join(plugins.shipped(FOLDERS[kind]))
+    flag_set.add(kind, "", f"{purpose} A file of your own, or: {shipped}.")
+    flag_set.add_options(kind, "One of its options.")
+
+
+def plugin_options(flag_values: flags.FlagValues, kind: str) -> dict[str, Any]:
+    """Those that are given, each as the type of its default."""
+    name, texts = flag_values[kind].value, options_of(flag_values, kind)
+    if not texts:
+        return {}  # Without loading the file, whose faults `contract` reports in its own way.
+    if not name:
+        raise UserError(f"--{kind}.{min(texts)} is an option of no --{kind} that is given.")
+    defaults = plugins.default_options(FOLDERS[kind], name)
+    for key in texts.keys() - defaults.keys():
+        raise unknown_name(f"option of {name}", key, defaults)
+    return {key: _typed(f"--{kind}.{key}", text, defaults[key]) for key, text in texts.items()}
+
+
+def config_overrides(flag_values: flags.FlagValues) -> dict[str, str]:
+    """Each `--config.KEY=VALUE`, as `load_config` takes them. A bare key is switched on."""
+    texts = options_of(flag_values, "config")
+    return {key: "true" if text is None else text for key, text in texts.items()}
+
+
+def check_switches(flag_values: flags.FlagValues, config: Mapping[str, Any]) -> None:
+    """Refuses a bare `--config.KEY` for a key that is no switch."""
+    for key, text in options_of(flag_values, "config").items():
+        if text is None:
+            _typed(f"--config.{key}", text, config[key])
+
+
+def _typed(flag: str, text: str | None, default: Any) -> Any:
+    if text is None and not isinstance(default, bool):
+        raise UserError(f"{flag} needs a value, as in {flag}=VALUE.")
+    try:
+        return True if text is None else parse_like(text, default)
+    except (ValueError, KeyError) as error:
+        raise UserError(f"{flag} takes a value like {default!r}, not {text!r}.") from error

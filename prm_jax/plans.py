@@ -1,0 +1,24 @@
+"""All that an experiment of your own is written with. The modules behind it are private."""
+
+from prm_jax.jobs.graph import Job, Stage, stage
+from prm_jax.jobs.workdir import Workdir
+from prm_jax.planners.generator import GeneratorPlanner
+from prm_jax.presets.rewards import base as reward_config
+from prm_jax.report.results import Findings, Plan, Published, Result, Table
+from prm_jax.stages.solutions import load_solutions, save_solutions
+
+__all__ = [
+    "Findings",
+    "GeneratorPlanner",
+    "Job",
+    "Plan",
+    "Published",
+    "Result",
+    "Stage",
+    "Table",
+    "Workdir",
+    "load_solutions",
+    "reward_config",
+    "save_solutions",
+    "stage",
+]

@@ -1,0 +1,182 @@
+"""The public surface as it is now, and how it differs from `surface.toml`.
+
+`python -m tests.compatibility.surface` writes additions into that listing, and nothing else.
+"""
+
+import collections
+import dataclasses
+import importlib
+import inspect
+import json
+import re
+import sys
+import textwrap
+import tomllib
+from pathlib import Path
+
+from prm_jax import plugins
+from prm_jax.cli.main import COMMANDS, load_command
+from prm_jax.data.readers import LAYOUTS, ReadOptions
+from prm_jax.jobs.config import load_config
+from prm_jax.report.results import COLUMNS
+
+LISTING = Path(__file__).with_suffix(".toml")
+PACKAGES = ("contract", "evaluation", "grading", "labelers", "plans", "supervision", "tasks")
+MODULES = ["prm_jax", *(f"prm_jax.{name}" for name in (*PACKAGES, "teachers"))]
+PLUGIN_KINDS = ("supervision", "labelers", "teachers", "tasks")
+SCALES = ("smoke", "demo", "real", "full")
+# What is public of a class besides its constructor, which for a record is its fields.
+MEMBERS = {
+    "Solution": ["first_error", "weights"],
+    "Model": ["with_aggregate"],
+    "Runtime": ["create"],
+    "Generator": ["generated_tokens", "reply", "solve"],
+    "GeneratorPlanner": ["generator", "pool"],
+    "Stage": ["job"],
+    "Workdir": ["folder", "metrics"],
+}
+NOT_BUILT_BY_USERS = {"Model", "Runtime", "Generator", "Job", "Stage", "Workdir", "UserError"}
+REQUIRED = " (required)"
+_HEAD = "# What later releases keep. `python -m tests.compatibility.surface` writes this file.\n"
+
+
+def surface():
+    """Items by subject by part. In `calls` they are parameters, whose order matters."""
+    calls, values = {}, {"layouts": list(LAYOUTS), "results.csv": list(COLUMNS)}
+    for module in map(importlib.import_module, MODULES):
+        for name in module.__all__:
+            value, subject = getattr(module, name), f"{module.__name__}.{name}"
+            if not callable(value):
+                values[subject] = [value] if isinstance(value, str) else list(value)
+                continue
+            calls[subject] = [] if name in NOT_BUILT_BY_USERS else parameters(value)
+            for member in MEMBERS.get(name, ()):
+                calls[f"{subject}.{member}"] = parameters(getattr(value, member))
+    values["options of prm_jax.read"] = parameters(ReadOptions)
+    for kind in PLUGIN_KINDS:
+        for name in plugins.shipped(kind):
+            calls[f"prm_jax.{kind}.{name}.build"] = parameters(plugins.load(kind, name).build)
+    commands = {name: list(_flags(name)) for name in COMMANDS}
+    return {"calls": calls, "values": values, "commands": commands, "configs": _configs()}
+
+
+def parameters(value):
+    if isinstance(value, property):
+        return []
+    described = []
+    for one in inspect.signature(value).parameters.values():
+        if one.kind is one.KEYWORD_ONLY and "*" not in described:
+            described.append("*")
+        name = {one.VAR_POSITIONAL: "*", one.VAR_KEYWORD: "**"}.get(one.kind, "") + one.name
+        if name != "self":
+            described.append(name if one.default is one.empty else f"{name}={_shown(one.default)}")
+    return described
+
+
+def breaks(listed, now):
+    """What a user of `listed` would find gone or changed."""
+    for part, subjects in listed.items():
+        for subject, old in subjects.items():
+            new = now[part].get(subject)
+            if part == "configs":  # A key of some scales may have spread to all.
+                new = (new or []) + now[part].get(re.sub(r":\w+", "", subject), [])
+            if new is None:
+                yield f"{subject} is gone"
+            elif part == "calls":
+                if not _takes_same_calls(old, new):
+                    yield f"{subject}({', '.join(old)}) became ({', '.join(new)})"
+            else:
+                yield from (f"{subject} has lost {item}" for item in old if item not in new)
+                needs = (item for item in new if item.endswith(REQUIRED) and item not in old)
+                yield from (f"{subject} now needs {item}" for item in needs)
+
+
+def additions(listed, now):
+    for part, subjects in now.items():
+        for subject, new in subjects.items():
+            old = listed.get(part, {}).get(subject)
+            if old is None:
+                yield subject
+            else:
+                yield from (f"{subject}: {item}" for item in new if item not in old)
+
+
+def read_listing():
+    return tomllib.loads(LISTING.read_text(encoding="utf-8"))
+
+
+def _takes_same_calls(old, new):
+    def split(items):
+        end = next((i for i, item in enumerate(items) if item.startswith("*")), len(items))
+        return items[:end], items[end:]
+
+    def same(before, after):  # A parameter may gain a default.
+        return after == before or ("=" not in before and after.startswith(f"{before}="))
+
+    positional, by_name = split(old)
+    now_positional = split(new)[0]
+    names = {item.partition("=")[0] for item in old}
+    return (
+        len(now_positional) >= len(positional)
+        and all(map(same, positional, now_positional))
+        and all(any(same(item, other) for other in new) for item in by_name if item != "*")
+        and all("=" in item or item.startswith("*") or item in names for item in new)
+    )
+
+
+def _shown(default):
+    is_plain = isinstance(default, str | int | float | tuple | None)
+    return repr(default) if is_plain and not dataclasses.is_dataclass(default) else "..."
+
+
+def _flags(command):
+    _, flag_set = load_command(command)
+    for name in sorted(name for names in flag_set.shown.values() for name in names):
+        flag = flag_set.values[name]
+        if name in flag_set.required:
+            yield f"--{name}{REQUIRED}"
+        else:
+            yield f"--{name}" + ("" if flag.default in (None, "", []) else f"={flag.default}")
+        yield from (f"--{name} {choice}" for choice in getattr(flag.parser, "enum_values", ()))
+
+
+def _configs():
+    """Keys by `CONFIG SECTION`, or by `CONFIG:SCALE SECTION` for those that some scale lacks."""
+    sections = collections.defaultdict(list)
+    for name in plugins.shipped("configs"):
+        has_scales = inspect.signature(plugins.load("configs", name).get_config).parameters
+        variants = [f"{name}:{scale}" for scale in SCALES] if has_scales else [name]
+        keys = {one: set(_keys(load_config(one).to_dict())) for one in variants}
+        shared = set.intersection(*keys.values())
+        for variant, own in ({one: x - shared for one, x in keys.items()} | {name: shared}).items():
+            for section, key in sorted(own):
+                sections[f"{variant} {section}".strip()].append(key)
+    return dict(sorted(sections.items()))
+
+
+def _keys(values, section=""):
+    for key, value in values.items():
+        if isinstance(value, dict):
+            yield from _keys(value, f"{section}.{key}".lstrip("."))
+        else:
+            yield section, key
+
+
+def _as_toml(parts):
+    lines = [_HEAD]
+    for part, subjects in parts.items():
+        lines.append(f"[{part}]")
+        for subject, items in subjects.items():
+            words = [json.dumps(x).replace(" ", "\0") for x in (subject, *items)]
+            line = f"{words[0]} = [{', '.join(words[1:])}]"
+            breaking = {"break_long_words": False, "break_on_hyphens": False}
+            lines += textwrap.wrap(line, 100, subsequent_indent="    ", **breaking)
+        lines.append("")
+    return "\n".join(lines).replace("\0", " ")
+
+
+if __name__ == "__main__":
+    current = surface()
+    if broken := list(breaks(read_listing() if LISTING.exists() else {}, current)):
+        sys.exit("Not written, since these would break what users rely on:\n" + "\n".join(broken))
+    LISTING.write_text(_as_toml(current), encoding="utf-8")

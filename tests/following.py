@@ -1,0 +1,183 @@
+"""Follows a page of the manual as a reader would, at `smoke` scale and with no download."""
+
+import contextlib
+import io
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+import prm_jax
+from prm_jax.cli.main import main
+from prm_jax.data import arithmetic
+from prm_jax.model import hub
+from prm_jax.model.folder import save_model
+from prm_jax.supervision import Readout
+from tests import manual, other_programs
+from tests.mock_server import mock_server
+from tests.tiny import tiny_model
+
+# A `run` that matches is planned with --dry_run, which checks its flags, keys and values.
+ONLY_PLANNED = {
+    r"^srun |--slurm\.": "needs a cluster",
+    r"--config=\S+:(real|full)": "has keys that `smoke` lacks; tests/experiments runs these scales",
+}
+# Python that is compiled and not run.
+ONLY_COMPILED = {"import glob, safetensors.torch": "needs PyTorch; `make parity` runs it"}
+
+# These follow a command's own flags, and so replace them.
+_ONE_DEVICE = "--data_parallel=1"
+_SAMPLING = [_ONE_DEVICE, "--max_tokens=8"]
+_SMALL = {"score": [_ONE_DEVICE], "sample": _SAMPLING, "label": _SAMPLING, "search": _SAMPLING}
+_SHORT_TRAINING = {"steps": 2, "max_length": 512, "evaluations": 1}
+
+
+def run(*arguments):
+    """The standard output of a command that must succeed."""
+    out, error = io.StringIO(), io.StringIO()
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(error):
+        status = main(arguments)
+    assert status == 0, f"prm-jax {' '.join(arguments)}\n{out.getvalue()}{error.getvalue()}"
+    return out.getvalue()
+
+
+def small(command, *flags):
+    """The arguments of the same command at the least size."""
+    if command != "run":
+        return [command, *flags, *_SMALL.get(command, ())]
+    if "--config=train" in flags:
+        keys = {f"train.{key}": value for key, value in _SHORT_TRAINING.items()}
+    else:
+        flags = [re.sub(r"^(--config=[^:]+)(:demo)?$", r"\1:smoke", flag) for flag in flags]
+        keys = {}
+    keys |= {"runtime.data": 1, "train.optimizer": "adamw"}  # Muon takes long to compile.
+    if "generator.train.optimizer" in _keys(flags):
+        keys["generator.train.optimizer"] = "adamw"
+    return [command, *flags, *(f"--config.{key}={value}" for key, value in keys.items())]
+
+
+def _keys(flags):
+    from prm_jax.jobs.config import load_config
+
+    (name,) = (flag.removeprefix("--config=") for flag in flags if flag.startswith("--config="))
+    generator = load_config(name).get("generator", {})
+    return ["generator.train.optimizer"] if "train" in generator else []
+
+
+class Reader:
+    """Has a tiny model for every name on the hub, a mock server, and one store of jobs."""
+
+    def __init__(self, root, server):
+        self._root, self._server = root, server
+        save_model(tiny_model(), root / "hub" / "generator")
+        save_model(tiny_model(Readout()), root / "hub" / "reward_model")
+        (root / "jobs").mkdir()
+        _write_own_files(root / "own", root / "hub" / "reward_model")
+
+    def locate(self, name, **_):
+        if Path(name).is_dir():
+            return Path(name)
+        assert re.fullmatch(r"[A-Z][\w.-]+/[\w.-]+|meta-llama/.*", str(name)), f"No folder {name}"
+        return self._root / "hub" / ("reward_model" if "PRM" in str(name) else "generator")
+
+    def follow(self, page, folder, own_files=True):
+        """Runs the page's examples in `folder`, which first gets the files that a reader brings."""
+        if own_files:
+            shutil.copytree(self._root / "own", folder, dirs_exist_ok=True)
+        names = {}
+        with contextlib.chdir(folder):
+            for example in manual.examples(page):
+                if example.language == "sh":
+                    self._command(example)
+                elif example.language == "python":
+                    _python(example.text, names)
+                elif example.language == "json":
+                    Path("example.jsonl").write_text(example.text)
+                    assert prm_jax.read("example.jsonl")
+                else:
+                    assert example.language == "text", f"Name this block's language: {example}"
+
+    def _command(self, example):
+        words = example.words
+        if words[0] == "srun":
+            words = words[words.index("prm-jax") :]
+        if words[0] != "prm-jax":
+            other_programs.check(words)
+            return
+        arguments = [re.sub(r"http://\S+", self._server.url, word) for word in words[1:]]
+        if arguments[0].startswith("--config"):
+            arguments.insert(0, "run")
+        if any(re.search(pattern, example.text) for pattern in ONLY_PLANNED):
+            assert "to do" in run(*arguments, "--dry_run")
+        elif "--dry_run" in arguments or "--help" in arguments:
+            assert run(*arguments)
+        else:
+            for word in arguments:
+                if arguments[0] == "run" and word.startswith("--workdir="):
+                    self._share_jobs(Path(word.removeprefix("--workdir=")))
+            assert run(*small(*arguments))
+
+    def _share_jobs(self, workdir):
+        if not (workdir / "jobs").exists():
+            workdir.mkdir(parents=True, exist_ok=True)
+            (workdir / "jobs").symlink_to(self._root / "jobs")
+
+
+@contextlib.contextmanager
+def reader(root):
+    with mock_server() as server, pytest.MonkeyPatch.context() as patch:
+        made = Reader(root, server)
+        patch.setattr(hub, "locate", made.locate)
+        patch.setenv("TFDS_DATA_DIR", str(root / "tfds"))
+        yield made
+
+
+def _python(code, names):
+    if named := re.match(r"# (\w+\.py)\n", code):  # A file for the commands that follow.
+        Path(named[1]).write_text(code)
+    elif code.startswith(tuple(ONLY_COMPILED)):
+        compile(code, "example", "exec")
+    else:
+        exec(code, names)
+
+
+def _write_own_files(folder, reward_model):
+    """Under each name that the manual uses, a few rows of the kind that it means."""
+
+    def solutions(split, problems, samples):
+        made = arithmetic.make_problems(arithmetic.TaskSettings(), split, problems, 0)
+        written = arithmetic.write_solutions(made * samples, arithmetic.Mistakes(0.3, 0.1), 0)
+        keys = ("problem", "gold_answer", "steps", "labels")
+        return [{key: getattr(one, key) for key in keys} for one in written]
+
+    def with_scores(rows):
+        return [row | {"step_scores": [0.2 + 0.7 * x for x in row["labels"]]} for row in rows]
+
+    train, pool = solutions("train", 20, 2), solutions("test", 2, 16)
+    truth = "2+3=<<2+3=5>>5\n5*4=<<5*4=20>>20\nA: 20"
+    gsm8k = {"question": "Add 2 and 3, and multiply by 4.", "answer": truth.replace("A:", "####")}
+    files = {
+        "train.jsonl phase1_train.jsonl phase1_train_regrouped.jsonl": train,
+        "test.jsonl phase1_test.jsonl math500.jsonl problems.jsonl": solutions("test", 2, 1),
+        "pool.jsonl math500_100x16_llama3.2-3b.jsonl": pool,
+        "scored.jsonl process.jsonl outcome.jsonl": with_scores(pool),
+        "gsm8k/test.jsonl gsm8k/test_socratic.jsonl example_model_solutions.jsonl": [gsm8k],
+        "scored-test-samples.jsonl": [
+            {"problem": "P", "answer": "4", "is_correct": x, "prm_score": x / 2, "orm_score": 0.5}
+            for x in (True, False)
+        ],
+        "ProcessBench/gsm8k.json": [
+            {"id": f"gsm8k-{i}", "problem": f"P{i}", "steps": ["a", "b"], "label": i - 1}
+            for i in range(3)
+        ],
+    }
+    texts = {"labels/first.csv": 'question,text,marks\nP,"a\nb","1,0"\n'}
+    for names, rows in files.items():
+        texts |= dict.fromkeys(names.split(), "".join(json.dumps(row) + "\n" for row in rows))
+    for name, text in texts.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    shutil.copytree(reward_model, folder / "runs/prm/model")
+    (folder / "runs/prm/model/job.txt").write_text("An earlier run's, so a new one replaces it.")
