@@ -16,7 +16,7 @@ def get_config(scale: str = "demo") -> ConfigDict:
     config.misplaced = (0.4, 0.8)
     config.weak = ConfigDict()  # A smaller reward model as the labeler.
     config.weak.enabled = True
-    config.weak.threshold = 0.5  # It calls a step wrong if the chance of that is higher.
+    config.weak.wrong_above = 0.5  # It calls a step wrong if the chance of that is higher.
     config.weak.model = section(Backbone(width=32, layers=2, heads=2, mlp_width=64))
     config.weak.frozen_layers = 0
     if scale == "smoke":

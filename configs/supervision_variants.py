@@ -35,9 +35,7 @@ def get_config(scale: str = "demo") -> ConfigDict:
     config.methods = tuple(name for name, _, _ in _METHODS)  # The rows to run.
     config.own = SupervisionSection({"name": ""})  # A further row: your file.
     config.own_labeler = LabelerSection({"name": ""})  # Likewise, under process supervision.
-    if scale in ("smoke", "demo"):  # The judge is trained here, and reads no instructions.
-        for name in ("judge", "consensus", "confidence"):
-            config.method[name].labeler.prompt = "compact"
+    if scale in ("smoke", "demo"):
         config.method.implicit.supervision.beta = 0.5  # The better of two on validation problems.
     if scale == "smoke":
         config.pools.train_problems = 12

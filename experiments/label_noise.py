@@ -115,7 +115,7 @@ class _WeakToStrong:
             s: small.trained(_half(planner, s, 1), variant, s, frozen_layers=section.frozen_layers)
             for s in planner.config.seeds
         }
-        labeler = Plugin.named("labelers", "reward_model", threshold=section.threshold)
+        labeler = Plugin.named("labelers", "reward_model", wrong_above=section.wrong_above)
         taught = _point(planner, labeler, "weak-labels", weak)
         self.labels = taught.labels
         models = {"weak": weak}

@@ -63,6 +63,17 @@ def writing(path: Path) -> Iterator[None]:
         raise
 
 
+def check_writable(path: Path) -> None:
+    """For work that writes nothing until it is done. It leaves no trace."""
+    above = next(filter(Path.exists, path.absolute().parents))
+    if not above.is_dir():
+        raise UserError(f"Cannot write {path}: {above} is not a folder.")
+    with writing(path):
+        probe = _scratch(above / path.name)
+        probe.touch()
+        probe.unlink()
+
+
 def remove(path: Path) -> None:
     """Removes a folder, if it is there, so that no part of it is ever left under its name."""
     if os.path.lexists(path):
@@ -94,11 +105,12 @@ def read_versioned(path: Path, newest: int) -> dict[str, Any]:
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise UserError(f"{path} is damaged: {error!r}") from error
     if is_newer:
-        raise UserError(
-            f"{path} has format version {version}, and this release reads up to {newest}. "
-            "Upgrade prm-jax."
-        )
+        raise UserError(f"{path} has {later_format(version, newest)}.")
     return content
+
+
+def later_format(version: float, newest: int) -> str:
+    return f"format version {version:g}, and this release reads up to {newest}. Upgrade prm-jax"
 
 
 def _scratch(target: Path) -> Path:

@@ -1,5 +1,6 @@
 """All that an experiment of your own is written with. The modules behind it are private."""
 
+from prm_jax.jobs.failures import LostError
 from prm_jax.jobs.graph import Job, Stage, stage
 from prm_jax.jobs.workdir import Workdir
 from prm_jax.planners.generator import GeneratorPlanner
@@ -11,6 +12,7 @@ __all__ = [
     "Findings",
     "GeneratorPlanner",
     "Job",
+    "LostError",
     "Plan",
     "Published",
     "Result",

@@ -1,6 +1,7 @@
 """Follows a page of the manual as a reader would, at `smoke` scale and with no download."""
 
 import contextlib
+import dataclasses
 import io
 import json
 import re
@@ -12,7 +13,9 @@ import pytest
 import prm_jax
 from prm_jax.cli.main import main
 from prm_jax.data import arithmetic
+from prm_jax.jobs.config import load_config
 from prm_jax.model import hub
+from prm_jax.model.export import export_model
 from prm_jax.model.folder import save_model
 from prm_jax.supervision import Readout
 from tests import manual, other_programs
@@ -51,6 +54,7 @@ def small(command, *flags):
         keys = {f"train.{key}": value for key, value in _SHORT_TRAINING.items()}
     else:
         flags = [re.sub(r"^(--config=[^:]+)(:demo)?$", r"\1:smoke", flag) for flag in flags]
+        flags = [re.sub(r"^(--config\.seeds)=.*", r"\1=0", flag) for flag in flags]
         keys = {}
     keys |= {"runtime.data": 1, "train.optimizer": "adamw"}  # Muon takes long to compile.
     if "generator.train.optimizer" in _keys(flags):
@@ -59,8 +63,6 @@ def small(command, *flags):
 
 
 def _keys(flags):
-    from prm_jax.jobs.config import load_config
-
     (name,) = (flag.removeprefix("--config=") for flag in flags if flag.startswith("--config="))
     generator = load_config(name).get("generator", {})
     return ["generator.train.optimizer"] if "train" in generator else []
@@ -118,6 +120,10 @@ class Reader:
                 if arguments[0] == "run" and word.startswith("--workdir="):
                     self._share_jobs(Path(word.removeprefix("--workdir=")))
             assert run(*small(*arguments))
+            if "--out=round1.jsonl" in arguments:  # The page has people rate it.
+                chosen = prm_jax.read("round1.jsonl")
+                rated = (dataclasses.replace(s, labels=(1.0,) * len(s.steps)) for s in chosen)
+                prm_jax.write_solutions("round1.jsonl", rated)
 
     def _share_jobs(self, workdir):
         if not (workdir / "jobs").exists():
@@ -158,12 +164,14 @@ def _write_own_files(folder, reward_model):
     train, pool = solutions("train", 20, 2), solutions("test", 2, 16)
     truth = "2+3=<<2+3=5>>5\n5*4=<<5*4=20>>20\nA: 20"
     gsm8k = {"question": "Add 2 and 3, and multiply by 4.", "answer": truth.replace("A:", "####")}
+    socratic = re.sub(r"^(?=\d)", "How many? ** ", gsm8k["answer"], flags=re.M)
     files = {
         "train.jsonl phase1_train.jsonl phase1_train_regrouped.jsonl": train,
         "test.jsonl phase1_test.jsonl math500.jsonl problems.jsonl": solutions("test", 2, 1),
         "pool.jsonl math500_100x16_llama3.2-3b.jsonl": pool,
         "scored.jsonl process.jsonl outcome.jsonl": with_scores(pool),
-        "gsm8k/test.jsonl gsm8k/test_socratic.jsonl example_model_solutions.jsonl": [gsm8k],
+        "gsm8k/test.jsonl example_model_solutions.jsonl": [gsm8k],
+        "gsm8k/test_socratic.jsonl": [gsm8k | {"answer": socratic}],
         "scored-test-samples.jsonl": [
             {"problem": "P", "answer": "4", "is_correct": x, "prm_score": x / 2, "orm_score": 0.5}
             for x in (True, False)
@@ -180,4 +188,6 @@ def _write_own_files(folder, reward_model):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)
     shutil.copytree(reward_model, folder / "runs/prm/model")
+    export_model(prm_jax.load_reward_model(reward_model), folder / "my-trl-prm")
+    (folder / "my-trl-prm/prm_jax.json").unlink(missing_ok=True)
     (folder / "runs/prm/model/job.txt").write_text("An earlier run's, so a new one replaces it.")

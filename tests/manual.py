@@ -10,6 +10,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 _CODE = re.compile(r"^```(?P<language>\w*)\n(?P<block>.*?)^```$|`(?P<span>[^`]+)`", re.S | re.M)
 _INLINE_COMMAND = re.compile(r"(\w+=\S+ )*(prm-jax|python|make|pip|pytest) ")
+_ONLY_NAMED = re.compile(r"python launch\.py|prm-jax \w+")
 _LOOP = re.compile(r"^for (\w+) in (.*?); do\n(.*?)^done$", re.S | re.M)
 
 
@@ -28,7 +29,8 @@ def examples(page):
     """Fenced blocks and inline commands, in the page's order."""
     for found in _CODE.finditer(page.read_text(encoding="utf-8")):
         if span := found["span"]:
-            if _INLINE_COMMAND.match(span := " ".join(span.split())):
+            span = " ".join(span.split())
+            if _INLINE_COMMAND.match(span) and not _ONLY_NAMED.fullmatch(span):
                 yield Example("sh", span)
         elif found["language"] == "sh":
             lines = _LOOP.sub(_unrolled, found["block"].replace("\\\n", "")).splitlines()

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 import jax
 import psutil
-from absl import app, flags
+from absl import app, flags, logging
 
 from benchmarks.speed import inputs
 from benchmarks.speed.timing import Figures, Order
@@ -68,6 +68,8 @@ _OUT = flags.DEFINE_string("out", "runs/bench.json", "The other figures go besid
 
 
 def main(_: Sequence[str]) -> None:
+    logging.set_verbosity(logging.WARNING)
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     jax.config.update("jax_platforms", "cpu")  # The card is left to the sides.
     for name in set(_ONLY.value) - set(BENCHMARKS):
         raise unknown_name("benchmark", name, BENCHMARKS)

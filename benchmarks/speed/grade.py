@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from benchmarks.speed.timing import Figures, Order, serve, time_runs
 
-# Enough distinct answers to start every worker, and none that a pool is likely to hold.
-_WARM_UP = [(r"\frac{1001}{7}", rf"So $\boxed{{\frac{{{n}}}{{1009}}}}$") for n in range(200)]
+# Enough answers that need a parser to start two workers, and none that a pool is likely to hold.
+_WARM_UP = [(r"\frac{1001}{7}", rf"So $\boxed{{\frac{{{n}q}}{{1009}}}}$") for n in range(200)]
 
 
 def ours(order: Order) -> Figures:

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import itertools
 import math
-import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -131,12 +130,12 @@ def _once_ready(arrays: object) -> float:
 
 
 def _matrix_rate(order: Order) -> float:
-    """FLOP a second of one large product, in the benchmark's dtype."""
+    """FLOP a second of one large product at its best, in the benchmark's dtype."""
     size = 8192 if order.accelerator else 2048
     matrix = jax.random.normal(jax.random.key(0), (size, size), order.dtype)
     square = jax.jit(jnp.matmul)
-    seconds = [timed(lambda: square(matrix, matrix).block_until_ready())[1] for _ in range(8)]
-    return 2 * math.pow(size, 3) / statistics.median(seconds[1:])
+    seconds = [timed(lambda: square(matrix, matrix).block_until_ready())[1] for _ in range(20)]
+    return 2 * math.pow(size, 3) / min(seconds)
 
 
 def _measured(task: Callable[[Order], Figures], order: Order) -> Figures:

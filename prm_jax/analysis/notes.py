@@ -52,7 +52,7 @@ def _note(job: Job, metrics: dict) -> str:
             return (
                 f"Problems have from {metrics['fewest_samples']} to {metrics['most_samples']} "
                 "samples, and N stops at the fewest. If samples were dropped for want of an "
-                "answer, set data.read_pool.samples_per_problem."
+                "answer, set data.read_pool.pad_to."
             )
     if job.stage in (training.train_reward_model, training.train_generator):
         left_out = {key: count for key, count in metrics["data"].items() if key not in _KEPT}

@@ -19,7 +19,7 @@ _READING = {
     "columns": "Our keys and the file's own names for them, as in problem=question,labels=marks.",
     "zero_means": "What a label of 0 means in a file that also has -1: wrong or neutral.",
     "paper_filter": "Also drop PRM800K's give_up records, as the paper did.",
-    "samples_per_problem": "Add blank solutions until each problem has this many, for a file that "
+    "pad_to": "Add blank solutions until each problem has this many, for a file that "
     "left out the samples which gave no answer.",
 }
 

@@ -30,19 +30,19 @@ def define_flags(flag_set: FlagSet) -> None:
     define_data_flag(flag_set, "Solutions with gold answers")
     define_out_flag(flag_set)
     purpose = "Seconds of CPU time for one comparison, after which the answer is undecided."
-    flag_set.add("time_limit", float(CPU_SECONDS), purpose)
+    flag_set.add("cpu_seconds", float(CPU_SECONDS), purpose)
     define_json_flag(flag_set)
     define_reading_flags(flag_set)
 
 
 def main(flag_values: flags.FlagValues) -> None:
     out = out_path(flag_values)
-    time_limit, example = flag_values.time_limit, ""
+    cpu_seconds, example = flag_values.cpu_seconds, ""
     with open_input(flag_values) as data:
         _check(data.first_pass(), flag_values.data)
-        with resume(out, ["grade", data.identity, time_limit]) as progress:
+        with resume(out, ["grade", data.identity, cpu_seconds]) as progress:
             for chunk in chunks(itertools.islice(data.later_pass(), progress.done, None), _CHUNK):
-                graded, verdicts = grading.grade(chunk, time_limit)
+                graded, verdicts = grading.grade(chunk, cpu_seconds)
                 pairs = zip(chunk, graded, strict=True)
                 changed = [old for old, new in pairs if old.correct not in (None, new.correct)]
                 if changed and not example:

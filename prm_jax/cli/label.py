@@ -25,6 +25,7 @@ from prm_jax.cli.runtime_flags import define_runtime_flags
 from prm_jax.data import readers
 from prm_jax.data.writing import write_solutions
 from prm_jax.errors import UserError
+from prm_jax.files import check_writable
 from prm_jax.inference.scorer import ScoreSettings, score
 from prm_jax.jobs.plugin import Plugin
 from prm_jax.jobs.resources import open_resources
@@ -61,6 +62,7 @@ def define_flags(flag_set: FlagSet) -> None:
 
 def main(flag_values: flags.FlagValues) -> None:
     out = out_path(flag_values)
+    check_writable(out)
     if bool(flag_values.labeler) == (flag_values.select is not None):
         raise flags.Error("Give either --labeler=NAME, or --select=K to choose solutions to rate.")
     plugin = _plugin(flag_values, "labeler")

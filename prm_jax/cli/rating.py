@@ -5,10 +5,10 @@ from pathlib import Path
 
 from absl import flags
 
-from prm_jax import grading
 from prm_jax.cli.flag_set import FlagSet
 from prm_jax.data import readers
 from prm_jax.errors import UserError
+from prm_jax.grading.grader import grade_where
 from prm_jax.labelers import Resources, choosing
 from prm_jax.labelers.applying import TRUE_LABELS
 from prm_jax.records import Solution
@@ -63,8 +63,7 @@ def _prepared(
     if flag_values.strategy == "uniform":
         return candidates
     if flag_values.strategy == "convincing":
-        graded = iter(grading.grade(one for one in candidates if one.correct is None)[0])
-        candidates = [next(graded) if one.correct is None else one for one in candidates]
+        candidates, _ = grade_where(candidates)
     if flag_values.model:
         return resources.score(candidates)
     if all(one.score is None and one.step_scores is None for one in candidates):

@@ -27,7 +27,7 @@ from prm_jax.cli.out_flags import refuse_input
 from prm_jax.data import containers, readers
 from prm_jax.errors import UserError
 from prm_jax.evaluation.rankers import ORM
-from prm_jax.grading import grade
+from prm_jax.grading.grader import grade_where
 from prm_jax.records import Solution
 from prm_jax.report import page, viewer
 from prm_jax.report.evaluated import findings_of
@@ -96,11 +96,7 @@ def _viewed(source: str, options: readers.ReadOptions, rule: str | None) -> Iter
     """The rows with the verdicts and scores that the tables rest on."""
     rows = readers.stream(source, options, readers.Tally())  # Its account is in the log already.
     while batch := list(itertools.islice(rows, _GRADED_AT_ONCE)):
-        ungraded = [
-            i for i, s in enumerate(batch) if s.correct is None and (s.gold_answer or "").strip()
-        ]
-        for index, graded in zip(ungraded, grade(batch[i] for i in ungraded)[0], strict=True):
-            batch[index] = graded
+        batch, _ = grade_where(batch, lambda s: s.correct is None and (s.gold_answer or "").strip())
         for row in batch:
             if rule and row.step_scores:
                 yield dataclasses.replace(row, score=aggregate(row.step_scores, rule))

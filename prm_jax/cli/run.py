@@ -24,8 +24,9 @@ from prm_jax.cli.out_flags import first_replaced
 from prm_jax.cli.plugin_flags import check_switches, config_overrides
 from prm_jax.errors import UserError
 from prm_jax.jobs import graph, memory
-from prm_jax.jobs.config import load_config, sweep_points
+from prm_jax.jobs.config import from_section, load_config, sweep_points
 from prm_jax.jobs.workdir import Workdir
+from prm_jax.model.runtime import RuntimeSettings
 from prm_jax.report import gaps, publishing
 from prm_jax.report.results import Outcome, Plan
 from prm_jax.report.sections import file_name
@@ -93,12 +94,17 @@ def _plan(flag_values: flags.FlagValues, workdir: Workdir) -> Points:
     for config in configs if flag_values.workdir else ():
         _refuse_own_inputs(config, workdir.path)
     return [
-        (
-            {key: config[key] for key in point},
-            plugins.load("experiments", config.experiment).plan(config),
-        )
+        ({key: config[key] for key in point}, _plan_point(config, flag_values.dry_run))
         for point, config in zip(points, configs, strict=True)
     ]
+
+
+def _plan_point(config: ConfigDict, is_dry_run: bool) -> Plan:
+    devices = machine.devices()
+    if is_dry_run and "runtime" in config:  # It may ask about a machine that is elsewhere.
+        devices = from_section(RuntimeSettings, config.runtime).meant_for(*devices)
+    with machine.planning_for(devices):
+        return plugins.load("experiments", config.experiment).plan(config)
 
 
 def _refuse_own_inputs(config: ConfigDict, workdir: Path) -> None:

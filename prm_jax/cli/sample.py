@@ -25,6 +25,7 @@ from prm_jax.cli.runtime_flags import define_runtime_flags
 from prm_jax.data.progress import Progress
 from prm_jax.data.writing import as_line, as_row
 from prm_jax.errors import UserError
+from prm_jax.grading.grader import grade_where
 from prm_jax.inference.cached import CachedGenerator
 from prm_jax.inference.generator import Generator
 from prm_jax.inference.stream import problem_chunks, resume_together
@@ -100,12 +101,11 @@ def _add_chunk(
 ) -> None:
     tokens_before = generator.generated_tokens
     pool = [solution for group in generator.solve(starts, samples, seed) for solution in group]
-    graded, counts = grading.grade(one for one in pool if one.gold_answer)
-    counts[_UNGRADED] = len(pool) - len(graded)
+    graded, counts = grade_where(pool, lambda one: one.gold_answer)
+    counts[_UNGRADED] = sum(not one.gold_answer for one in pool)
     counts["unfinished"] = sum("unfinished" in one.extra for one in pool)
     counts["tokens"] = generator.generated_tokens - tokens_before
-    in_order = iter(graded)
-    progress.add(len(starts), (next(in_order) if one.gold_answer else one for one in pool), counts)
+    progress.add(len(starts), graded, counts)
 
 
 def _digest(solutions: Iterable[Solution]) -> str:

@@ -14,7 +14,7 @@ from typing import Any
 
 from absl import flags
 
-from prm_jax import evaluation, grading
+from prm_jax import evaluation
 from prm_jax.aggregates import AGGREGATES
 from prm_jax.cli import data_flags, reward_flags
 from prm_jax.cli.flag_set import FlagSet, named
@@ -23,7 +23,8 @@ from prm_jax.cli.out_flags import define_json_flag, define_out_flag, out_path
 from prm_jax.cli.runtime_flags import define_runtime_flags, runtime_settings
 from prm_jax.data.writing import write_solutions
 from prm_jax.errors import UserError
-from prm_jax.grading.grader import answer_of
+from prm_jax.files import check_writable
+from prm_jax.grading.grader import answer_of, grade_where
 from prm_jax.inference.scorer import ScoreSettings
 from prm_jax.inference.search import search
 from prm_jax.inference.search_selection import METHODS, SearchSettings
@@ -68,6 +69,7 @@ def define_flags(flag_set: FlagSet) -> None:
 def main(flag_values: flags.FlagValues) -> None:
     # Whatever is cheap to check comes before the models, which can take minutes to load.
     out = out_path(flag_values)
+    check_writable(out)
     settings = SearchSettings(**named(flag_values, ["method", "prefix_score", *_SIZES]))
     sampling = sample_settings(flag_values)
     scoring = ScoreSettings(max_length=flag_values.max_length)
@@ -103,11 +105,8 @@ def _problems(flag_values: flags.FlagValues) -> list[Problem]:
 
 
 def _graded(solutions: Sequence[Solution]) -> list[Solution]:
-    graded = iter(grading.grade(one for one in solutions if one.gold_answer)[0])
-    return [
-        next(graded) if one.gold_answer else dataclasses.replace(one, final_answer=answer_of(one))
-        for one in solutions
-    ]
+    answered = [dataclasses.replace(one, final_answer=answer_of(one)) for one in solutions]
+    return grade_where(answered, lambda one: one.gold_answer)[0]
 
 
 def _summary(solutions: Sequence[Solution], n: int) -> dict[str, Any]:

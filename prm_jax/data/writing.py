@@ -44,6 +44,7 @@ def write_rows(path: str | Path, rows: Iterable[dict[str, Any]]) -> int:
 
 def write_lines(path: str | Path, lines: Iterable[bytes]) -> int:
     """Gzipped if the name ends in `.gz`. Returns the number of lines."""
+    path = Path(path).expanduser()
     check_destination(path)
     count = 0
     with files.atomic(path) as scratch, contextlib.ExitStack() as stack:
@@ -69,10 +70,7 @@ def read_back(path: Path) -> Iterator[Solution]:
             except (ValueError, KeyError, AttributeError, TypeError) as error:
                 raise UserError(f"{origin}: this row is damaged: {error!r}") from error
             if is_newer:
-                raise UserError(
-                    f"{origin}: format version {version}, and this release reads up to "
-                    f"{FORMAT_VERSION}. Upgrade prm-jax."
-                )
+                raise UserError(f"{origin}: {files.later_format(version, FORMAT_VERSION)}.")
             own = {key: row.pop(key) for key in OWN_KEYS if key in row}
             own = {key: tuple(x) if isinstance(x, list) else x for key, x in own.items()}
             yield Solution(**own, extra=row, origin=origin)

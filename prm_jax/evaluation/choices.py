@@ -79,7 +79,7 @@ def _slots_and_ns(
     if reading.is_openai and not reading.is_padded and SLOTS / 2 < most <= SLOTS:
         summary.notes.append(
             f"Each problem has {SLOTS:,} slots, as in OpenAI's script, and those without a row "
-            "count as answerless. --samples_per_problem sets another number."
+            "count as answerless. --pad_to sets another number."
         )
         return SLOTS, ns or (1, *PAPER_NS)
     if reading.is_openai and fewest == most == SLOTS:

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 from prm_jax.aggregates import aggregate
 from prm_jax.evaluation.pools import records_answers
-from prm_jax.grading import answer_of, grade
+from prm_jax.grading import answer_of
+from prm_jax.grading.grader import grade_where
 from prm_jax.records import Solution
 
 
 def with_verdicts(solutions: Sequence[Solution]) -> list[Solution]:
     """Grades the rows without `correct`. Given verdicts stand."""
-    fresh = iter(grade(s for s in solutions if s.correct is None)[0])
-    graded = [next(fresh) if s.correct is None else s for s in solutions]
+    graded, _ = grade_where(solutions)
     if records_answers([s for s in solutions if s.correct is not None]):
         return graded
     # The verdicts came without answers, which votes need.

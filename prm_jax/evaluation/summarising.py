@@ -29,7 +29,7 @@ def summarise_source(
     samples = Samples(readers.stream(source, options, tally), aggregate)
     tally.notes.pop(openai_scored.WITHOUT_BLANKS, None)  # The summary says what became of them.
     tally.log(source)
-    reading = Reading(tally.format == "openai_scored", options.samples_per_problem > 0)
+    reading = Reading(tally.format == "openai_scored", options.pad_to > 0)
     summary = Summary(problems=list(samples.sizes), labelled=samples.labelled)
     summary.counts |= {"problems": len(summary.problems), "solutions": len(samples)}
     if samples.by_product:

@@ -12,8 +12,11 @@ _RELATIVE, _ABSOLUTE = 1e-3, 1e-6  # Far above the rounding that the comparison 
 _TOKEN = re.compile(r"\d+(?:\.\d+)?|\\[a-zA-Z]+|\S", re.ASCII)
 _DECORATION = re.compile(r"\\left|\\right")
 # Decimal commas and thousands; mixed numbers; and `2^10`, which LaTeX reads as `2^{1}0`.
-_AMBIGUOUS = re.compile(r"\d,\d\d|(?<![\d.])0,\d|\d\s*(\\[dt]?frac|[({])|(\^|\\sqrt)\s*\d[\d.]")
-_CONSTANTS = {r"\pi": cmath.pi, "i": 1j}
+_AMBIGUOUS = re.compile(
+    r"^-?\d+,\d\d$|(?<![\d.])0,\d|\d,\d{3}|\d\s*(\\[dt]?frac|[({])|(\^|\\sqrt)\s*\d[\d.]"
+)
+# Equal expressions agree at any point. Other letters could be units.
+_CONSTANTS = {r"\pi": cmath.pi, "i": 1j, "x": 1.7373, "y": 2.3191, "z": 0.6173}
 _CLOSING = {"(": ")", "{": "}"}
 
 

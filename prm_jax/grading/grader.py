@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import logging
 import reprlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from prm_jax.errors import UserError
 from prm_jax.grading import pool
@@ -67,3 +67,14 @@ def grade(
             )
         )
     return graded, counts
+
+
+def grade_where(
+    solutions: Sequence[Solution],
+    wanted: Callable[[Solution], object] = lambda solution: solution.correct is None,
+) -> tuple[list[Solution], dict[str, int]]:
+    """As `grade` for the `wanted` solutions, by default those without a verdict. Others stay."""
+    places = [place for place, solution in enumerate(solutions) if wanted(solution)]
+    graded, counts = grade(solutions[place] for place in places)
+    by_place = dict(zip(places, graded, strict=True))
+    return [by_place.get(place, solution) for place, solution in enumerate(solutions)], counts

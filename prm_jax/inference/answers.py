@@ -89,10 +89,7 @@ class AnswerCache:
             ):
                 (version,) = database.execute("PRAGMA user_version").fetchone()
                 if version > FORMAT_VERSION:
-                    raise UserError(
-                        f"{path} has format version {version}, and this release reads up to "
-                        f"{FORMAT_VERSION}. Upgrade prm-jax."
-                    )
+                    raise UserError(f"{path} has {files.later_format(version, FORMAT_VERSION)}.")
                 yield database
         except sqlite3.Error as error:
             kind = FatalError if "disk is full" in str(error) else UserError

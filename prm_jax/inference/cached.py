@@ -2,7 +2,6 @@
 
 import abc
 import collections
-import functools
 import hashlib
 import json
 import logging
@@ -11,7 +10,6 @@ from typing import Any, NamedTuple
 
 from prm_jax import hosts
 from prm_jax.errors import FatalError, UserError
-from prm_jax.inference import wording
 from prm_jax.inference.answers import Answer, AnswerCache
 from prm_jax.records import Solution
 
@@ -47,15 +45,8 @@ class CachedGenerator(abc.ABC):
     def solve(self, starts: Sequence[Solution], samples: int, seed: int) -> list[list[Solution]]:
         if samples < 1:
             raise UserError(f"The samples a problem must be 1 or more, not {samples}.")
-        is_last = functools.cache(wording.states_answer)
-        is_open = [not (one.steps and is_last(one.steps[-1])) for one in starts]
-        requests = [self._to_solve(one) for one, ask in zip(starts, is_open, strict=True) if ask]
-        answers = iter(self._answers(requests, samples, seed))
-        nothing = [Answer("", 0, True)] * samples
-        return [
-            self._continued(start, next(answers) if ask else nothing)
-            for start, ask in zip(starts, is_open, strict=True)
-        ]
+        answers = self._answers(list(map(self._to_solve, starts)), samples, seed)
+        return list(map(self._continued, starts, answers))
 
     def reply(self, prompts: Sequence[str], seed: int, greedy: bool = False) -> list[str]:
         requests = [self._to_reply(prompt) for prompt in prompts]

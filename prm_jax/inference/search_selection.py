@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from prm_jax.aggregates import AGGREGATES, aggregate
+from prm_jax.data import limits
 from prm_jax.errors import UserError, unknown_name
 
 METHODS = ("beam", "dvts")
@@ -39,6 +40,7 @@ class SearchSettings:
         for name in ("n", "width", "max_steps", "max_step_tokens"):
             if not isinstance(value := getattr(self, name), int) or value < 1:
                 raise UserError(f"{name} must be a whole number above 0, not {value!r}.")
+        limits.CANDIDATES.check(self.n, f"n={self.n:,}")
         if self.n % self.width:
             raise UserError(f"n={self.n} must be a multiple of width={self.width}.")
 

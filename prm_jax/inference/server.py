@@ -1,10 +1,10 @@
 """An OpenAI-compatible server, such as vLLM or llama.cpp, as a `Generator`."""
 
-import concurrent.futures
 import contextlib
 import functools
 import hashlib
 import threading
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,6 +22,7 @@ from prm_jax.records import Solution
 
 Body = dict[str, Any]
 
+_GRACE_SECONDS = 5  # For open requests after a signal, since they are paid for.
 _GO_ON = "These steps are written already. Take them as they are, and write only those that follow."
 
 
@@ -103,16 +104,24 @@ class ServerGenerator(CachedGenerator):
                     client.stopped.set()
                 progress.update()
 
-        threads = min(self._server.concurrency, total)
+        # Daemons, so that a request that is still open does not keep the process alive.
+        count = min(self._server.concurrency, total)
+        threads = [threading.Thread(target=work, daemon=True) for _ in range(count)]
         with (
             contextlib.closing(Client(self._server)) as client,
             tqdm.tqdm(desc="asking", total=total, leave=False, disable=None) as progress,
-            concurrent.futures.ThreadPoolExecutor(threads) as pool,
         ):
             try:
-                concurrent.futures.wait([pool.submit(work) for _ in range(threads)])
-            finally:
-                client.stopped.set()  # Open requests are paid for, so the pool waits for those.
+                for thread in threads:
+                    thread.start()
+                for thread in threads:
+                    thread.join()
+            except KeyboardInterrupt:
+                client.stopped.set()
+                deadline = time.monotonic() + _GRACE_SECONDS
+                for thread in filter(threading.Thread.is_alive, threads):
+                    thread.join(max(0, deadline - time.monotonic()))
+                raise
         if faults:
             raise faults[0]
 

@@ -1,9 +1,7 @@
 """The words in which a language model is asked for a solution, and how its text is read."""
 
-import re
 from collections.abc import Sequence
 
-from prm_jax.grading import extract_answer
 from prm_jax.records import Solution
 
 # Heads each problem of a few-shot prompt, so a sample that writes it is done with its own.
@@ -40,16 +38,3 @@ def split_steps(text: str, delimiter: str) -> tuple[str, ...]:
     """For a model that was only asked to use the delimiter. If it did not, each line is a step."""
     pieces = text.split(delimiter if delimiter in text.strip() else "\n")
     return tuple(step for piece in pieces if (step := piece.strip()))
-
-
-def states_answer(step: str) -> bool:
-    """Whether a solution plainly ends with this step. Doubt only costs an end token, so says no.
-
-    >>> states_answer("So the answer is 18."), states_answer("The answer is less than 18.")
-    (True, False)
-    """
-    if (answer := extract_answer(step)) is None:
-        return False
-    closing = rf"(?:answer(?: is)?|####|^A:)[\s:*$\\(\[]*{re.escape(answer)}[\s.*$\\)\]]*$"
-    is_number = re.search(r"\d", answer) and re.search(closing, step, re.IGNORECASE)
-    return "\\boxed" in step or bool(is_number)

@@ -38,7 +38,7 @@ def estimate(job: Job, every_layer: bool = False) -> list[Footprint]:
     arguments, parts = job.arguments, []
     for name, settings in [
         ("model", arguments.get("settings")),
-        ("judge", arguments.get("settings")),
+        ("judge", arguments.get("judge_settings") or arguments.get("settings")),
         ("reward_model", arguments.get("scoring")),
     ]:
         idle = _model(arguments.get(name), arguments.get("runtime") or RuntimeSettings())
@@ -118,14 +118,7 @@ def _described(backbone: Backbone, name: str) -> tuple[Architecture, str]:
 
 
 def _machine(runtime: RuntimeSettings) -> tuple[tuple[int, ...], str, bool]:
-    """The mesh, the dtype, and whether they are an accelerator's.
-
-    Settings that do not suit the CPU at hand are taken to be meant for accelerators elsewhere.
-    """
-    platform, devices = machine.devices()
-    fixed = math.prod(max(1, size) for size in (runtime.data, runtime.fsdp, runtime.tensor))
-    kernel_is_foreign = runtime.attention not in ("auto", "blockwise")
-    if platform == "cpu" and (fixed > devices or runtime.dtype == "bfloat16" or kernel_is_foreign):
-        platform = "tpu" if runtime.attention == "splash" else "gpu"
+    """The mesh, the dtype, and whether they are an accelerator's."""
+    platform, devices = runtime.meant_for(*machine.devices())
     runtime.attention_on(platform)  # Refuses a kernel that cannot run there.
-    return runtime.mesh_shape(max(devices, fixed)), runtime.dtype_on(platform), platform != "cpu"
+    return runtime.mesh_shape(devices), runtime.dtype_on(platform), platform != "cpu"

@@ -41,6 +41,7 @@ def open_resources(
     score: ScoreSettings | None = None,
     judge: Backbone | Path | None = None,
     judge_server: ServerSettings | None = None,
+    judge_sample: SampleSettings | None = None,
     examples: Sequence[Solution] = (),
     earlier: Sequence[Path] = (),
 ) -> Resources:
@@ -48,11 +49,14 @@ def open_resources(
     model: A backbone, or the folder of the job that made one. It is the generator unless `server`
       has a URL, and it is the reward model.
     judge, judge_server: Likewise. Without either, the generator judges.
+    judge_sample: By default `sample`.
     examples: Worked solutions that the generator sees before each problem.
     earlier: Other jobs' answers, which are read and never written.
     """
 
-    def language_model(model: Backbone | Path | None, server: ServerSettings) -> Generator:
+    def language_model(
+        model: Backbone | Path | None, server: ServerSettings, sample: SampleSettings
+    ) -> Generator:
         if server.url:
             return ServerGenerator(server, sample, AnswerCache(folder / ANSWERS, earlier), examples)
         if model is None:
@@ -72,12 +76,13 @@ def open_resources(
     def scored(solutions: Sequence[Solution]) -> list[Solution]:
         return scorer.score(reward_model(), solutions, score)
 
-    generator = functools.partial(language_model, model, server)
+    generator = functools.partial(language_model, model, server, sample)
     resources = Resources(seed, task.build() if task else None, generator, scored)
     judge_server = judge_server or ServerSettings()
     if judge is None and not judge_server.url:
         return resources
-    return dataclasses.replace(resources, judge=lambda: language_model(judge, judge_server))
+    own_judge = functools.partial(language_model, judge, judge_server, judge_sample or sample)
+    return dataclasses.replace(resources, judge=own_judge)
 
 
 def resolve_prompt(sample: SampleSettings, model: Backbone | Path, opened: Model) -> SampleSettings:

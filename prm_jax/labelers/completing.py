@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 
 from prm_jax import grading
+from prm_jax.data import limits
 from prm_jax.errors import UserError
+from prm_jax.grading.grader import grade_where
 from prm_jax.labelers import Resources
 from prm_jax.records import Solution
 
@@ -15,6 +17,7 @@ _Start = tuple[str, tuple[str, ...], str | None]  # Problem, steps and gold answ
 def check_rollouts(rollouts: int) -> None:
     if rollouts < 1:
         raise UserError(f"The rollouts a prefix must be 1 or more, not {rollouts}.")
+    limits.CANDIDATES.check(rollouts, f"{rollouts:,} rollouts")
 
 
 class Completer:
@@ -72,6 +75,4 @@ def _is_finished(solution: Solution, kept: int) -> bool:
 
 def _verdicts(solutions: Sequence[Solution]) -> list[bool]:
     """A verdict that a solution already has stands."""
-    ungraded = [one for one in solutions if one.correct is None]
-    graded = iter(grading.grade(ungraded)[0] if ungraded else ())
-    return [bool((next(graded) if one.correct is None else one).correct) for one in solutions]
+    return [bool(one.correct) for one in grade_where(solutions)[0]]

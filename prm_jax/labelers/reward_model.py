@@ -7,20 +7,20 @@ from prm_jax.labelers import Labeler, Labels, Resources
 from prm_jax.records import Label, Solution
 
 
-def build(threshold: float = 0.2, soft: bool = False) -> Labeler:
+def build(wrong_above: float = 0.2, soft: bool = False) -> Labeler:
     """Args:
-    threshold: A step is wrong if its chance of being wrong is above this. Labels stop there.
+    wrong_above: A step is wrong if its chance of being wrong is above this. Labels stop there.
     soft: Give every step's chance of being right instead.
     """
-    if not 0 <= threshold <= 1:
-        raise UserError(f"threshold is a chance from 0 to 1, not {threshold}.")
+    if not 0 <= wrong_above <= 1:
+        raise UserError(f"wrong_above is a chance from 0 to 1, not {wrong_above}.")
 
     def labels_of(scores: Sequence[float | None]) -> Labels:
         labels: list[Label] = []
         for score in scores:
             if score is None:  # Past the length limit, so the solution cannot be called right.
                 return None
-            labels.append(score if soft else float(1 - score <= threshold))
+            labels.append(score if soft else float(1 - score <= wrong_above))
             if not soft and not labels[-1]:
                 break
         return (*labels, *[None] * (len(scores) - len(labels)))

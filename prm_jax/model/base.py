@@ -26,7 +26,7 @@ class Source:
 
     @classmethod
     def of(cls, name: str | Path, folder: Path) -> "Source":
-        return cls(str(folder.resolve())) if Path(name).is_dir() else cls(str(name), folder.name)
+        return cls(str(folder.resolve())) if hub.as_folder(name) else cls(str(name), folder.name)
 
     def open(self) -> Checkpoint:
         if self.commit is None and not Path(self.name).is_dir():

@@ -3,12 +3,14 @@
 import functools
 import hashlib
 import json
+import os
 from pathlib import Path
 from typing import Any
 
 import huggingface_hub
-from huggingface_hub import errors
+from huggingface_hub import constants, errors, utils
 
+from prm_jax import files
 from prm_jax.errors import UserError
 from prm_jax.model.architecture import Architecture, from_config
 
@@ -18,25 +20,33 @@ _TIMEOUT = 10  # Seconds. Left to itself, the hub's client waits for ever on a s
 
 
 def locate(name: str | Path, *, weights: bool = True, commit: str | None = None) -> Path:
-    """The folder itself, or the hub model's local copy, which is downloaded if need be."""
-    if Path(name).is_dir():
-        return Path(name)
+    """The folder itself, or the local copy of the hub's NAME or NAME@REVISION."""
+    if folder := as_folder(name):
+        return folder
+    repository, _, pinned = str(name).partition("@")
     try:
-        huggingface_hub.utils.validate_repo_id(str(name))
+        utils.validate_repo_id(repository)
     except ValueError as error:
         raise UserError(
             f"{str(name)!r} is neither a folder nor a model's name on the hub."
         ) from error
-    return _snapshot(str(name), commit, weights)
+    described = _snapshot(repository, commit or pinned or None, weights=False)
+    # By commit, so that the weights are those that a job was planned with.
+    return _snapshot(repository, described.name, weights=True) if weights else described
+
+
+def as_folder(name: str | Path) -> Path | None:
+    folder = Path(os.path.expanduser(name))
+    return folder if folder.is_dir() else None
 
 
 def revision(name: str | Path) -> str:
     """What changes whenever the model does: a hub commit, or a hash of a folder's files."""
-    if not Path(name).is_dir():
+    if not (folder := as_folder(name)):
         return locate(name, weights=False).name
     digest = hashlib.sha256()
     for pattern in [*_SMALL_FILES, "*.safetensors"]:
-        for file in sorted(Path(name).glob(pattern)):
+        for file in sorted(folder.glob(pattern)):
             with file.open("rb") as content:
                 digest.update(hashlib.file_digest(content, "sha256").digest())
     return digest.hexdigest()
@@ -77,26 +87,33 @@ def _snapshot(name: str, commit: str | None, weights: bool) -> Path:
         cached = Path(fetch(local_files_only=True))
     except OSError:
         cached = None
+    listing = None
     try:
         listing = huggingface_hub.HfApi().model_info(name, revision=commit, timeout=_TIMEOUT)
         offered = [file.rfilename for file in listing.siblings or ()]
-        wanted = huggingface_hub.utils.filter_repo_objects(offered, allow_patterns=patterns)
+        wanted = utils.filter_repo_objects(offered, allow_patterns=patterns)
         if cached and cached.name == listing.sha and all((cached / x).exists() for x in wanted):
             return cached  # The client would show progress bars for it.
-        return Path(fetch())
+        with files.writing(Path(constants.HF_HUB_CACHE)):
+            return Path(fetch())
+    except UserError:
+        raise
     except Exception as error:  # Those of the client's HTTP library differ between its versions.
-        if cached and (not weights or any(cached.glob("*.safetensors"))):
+        # With a listing, the copy is known to be stale or incomplete.
+        if cached and not listing and (not weights or any(cached.glob("*.safetensors"))):
             return cached
         raise UserError(_explain(name, error)) from error
 
 
 def _explain(name: str, error: BaseException) -> str:
     log_in = "log in with `hf auth login` or set HF_TOKEN"
-    endpoint = huggingface_hub.constants.ENDPOINT
+    endpoint = constants.ENDPOINT
     if isinstance(error, errors.GatedRepoError):
         return f"{name!r} is a gated model. Ask for access at {endpoint}/{name}, and {log_in}."
     if isinstance(error, errors.RepositoryNotFoundError):
         return f"{name!r} is neither a folder nor a model on the hub. If it is private, {log_in}."
+    if isinstance(error, errors.RevisionNotFoundError):
+        return f"{name!r} has no such commit, branch or tag on the hub."
     if isinstance(error, errors.OfflineModeIsEnabled):
         return f"{name!r} is neither a folder nor in the hub's cache, and HF_HUB_OFFLINE is set."
     cause = str(error).strip().partition("\n")[0] or type(error).__name__

@@ -69,6 +69,14 @@ class RuntimeSettings:
             raise UserError(f"{name} attention needs a {needed.upper()}, and this is a {platform}.")
         return name
 
+    def meant_for(self, platform: str, devices: int) -> tuple[str, int]:
+        """These devices, or for settings that they do not suit, the least that would do."""
+        fixed = math.prod(max(1, size) for size in (self.data, self.fsdp, self.tensor))
+        kernel_is_foreign = self.attention not in ("auto", "blockwise")
+        if platform == "cpu" and (fixed > devices or self.dtype == "bfloat16" or kernel_is_foreign):
+            platform = "tpu" if self.attention == "splash" else "gpu"
+        return platform, max(devices, fixed)
+
     def mesh_shape(self, devices: int) -> tuple[int, ...]:
         asked = (self.data, self.fsdp, self.tensor)
         fixed = math.prod(size for size in asked if size != -1)

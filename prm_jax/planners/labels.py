@@ -55,6 +55,9 @@ class LabelPlanner(RewardPlanner):
         if labeler is None:
             return sets
         needs = self._needs(labeler, seed, model)
+        if isinstance(needs.get("judge"), Job) and labeler.name in ("judge", "consensus"):
+            # The judge that is trained here knows no other prompt.
+            labeler = dataclasses.replace(labeler, options=labeler.options | {"prompt": "compact"})
         train, validation = (
             labelling.label_solutions.job(
                 f"label-{subject(job)}-{tag or labeler.label}-seed{seed}",
@@ -199,4 +202,6 @@ class LabelPlanner(RewardPlanner):
             arguments["judge_server"] = from_section(ServerSettings, config.judge.server)
         elif "judge" in needs:
             arguments["judge"] = self._judge()
+        if "judge" in needs and not isinstance(arguments.get("judge"), Job):
+            arguments["judge_settings"] = SampleSettings(max_tokens=config.judge.max_tokens)
         return arguments

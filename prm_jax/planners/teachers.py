@@ -118,15 +118,15 @@ class TeacherPlanner(Planner):
         if server.url:
             return arguments
         model = from_section(Backbone, values.model)
-        if values.updates:
+        if values.train_steps:
             # Other problems than the ones that it will solve.
             tasks = self._tasks("teachers", self.config.teacher_training, draw=-1 - self.seed)
             name = f"teacher-{weak or 'main'}"
-            return arguments | {"model": self._fine_tuned(name, model, tasks, values.updates)}
+            return arguments | {"model": self._fine_tuned(name, model, tasks, values.train_steps)}
         if not model.pretrained:
             raise UserError(
                 f"The teacher or the task needs a language model: set {key}.model.pretrained, "
-                f"{key}.server.url, or {key}.updates to train one."
+                f"{key}.server.url, or {key}.train_steps to train one."
             )
         return arguments | {"model": model}
 
@@ -143,7 +143,7 @@ class TeacherPlanner(Planner):
         )
 
     def _tasks(self, name: str, values: ConfigDict, filtered: bool = False, draw: int = 0) -> Job:
-        drawn = (values.split, values.problems, draw or self.seed, values.difficulty)
+        drawn = (values.data_split, values.problems, draw or self.seed, values.difficulty)
         return teaching.choose_tasks.job(
             f"choose-{name}-seed{self.seed}",
             data=self._references(name, *drawn),

@@ -1,1 +1,1 @@
-"""Values that several configs start from. A config of your own can import them too."""
+"""Values that several configs start from. `plans.reward_config` is the public way in."""

@@ -103,6 +103,7 @@ def _demo() -> ConfigDict:
     config.labeler = LabelerSection({"name": ""})  # Relabels the training solutions, if named.
     config.server = section(ServerSettings())  # With a URL, a labeler's generator.
     config.judge = ConfigDict({"pretrained": "", "server": section(ServerSettings())})
+    config.judge.max_tokens = 1024  # Of a reply, which checks each step before its verdict.
     config.large = ConfigDict()  # The reward model of a labeler that needs one.
     config.large.reward_model = ""  # A finished one, in place of all below.
     config.large.model = section(Backbone(width=96, heads=6, mlp_width=192))

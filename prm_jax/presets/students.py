@@ -51,10 +51,10 @@ def _demo() -> ConfigDict:
     config.generator = _language_model()
     config.generator.sample = section(SampleSettings(max_tokens=72, batch_size=128))
     config.judge_steps = False  # Whether it labels steps where nothing else does.
-    config.teacher_training = _problems(6000, (2, 9))  # For a model with `updates`.
+    config.teacher_training = _problems(6000, (2, 9))  # For a model with `train_steps`.
     config.weak = ConfigDict()  # An empty `teacher.name` switches one off.
-    config.weak.trained_longer = _weak(_TRAINED, updates=320)
-    config.weak.trained_briefly = _weak(_TRAINED, updates=240)
+    config.weak.trained_longer = _weak(_TRAINED, train_steps=320)
+    config.weak.trained_briefly = _weak(_TRAINED, train_steps=240)
 
     config.tests = ConfigDict()
     config.tests.sets = ()  # The task's, or NAME=FILE. The first is the main one. If empty, all.
@@ -78,7 +78,7 @@ def _smoke() -> ConfigDict:
     config.train.update(epochs=0.5, optimizer="adamw")
     config.step_error_rates = (0.12, 0.6)
     del config.weak.trained_longer
-    config.weak.trained_briefly.update(updates=100, model=config.model.to_dict())
+    config.weak.trained_briefly.update(train_steps=100, model=config.model.to_dict())
     config.tests.update(problems=16, further_problems=4)
     return config
 
@@ -135,17 +135,16 @@ def _full() -> ConfigDict:
 
 def _problems(count: int, difficulty: tuple[int, ...]) -> ConfigDict:
     """A seeded draw of the task's problems; 0 is all. The difficulty is the least and the most."""
-    return ConfigDict({"split": "train", "problems": count, "difficulty": difficulty})
+    return ConfigDict({"data_split": "train", "problems": count, "difficulty": difficulty})
 
 
-def _language_model(updates: int = 0) -> ConfigDict:
-    """A server if it has a URL. Otherwise `model`, after `updates` on `teacher_training`."""
-    return ConfigDict(
-        {"model": section(Backbone()), "updates": updates, "server": section(ServerSettings())}
-    )
+def _language_model(train_steps: int = 0) -> ConfigDict:
+    """A server if it has a URL. Otherwise `model`, after `train_steps` on `teacher_training`."""
+    model, server = section(Backbone()), section(ServerSettings())
+    return ConfigDict({"model": model, "train_steps": train_steps, "server": server})
 
 
-def _weak(teacher: dict[str, Any], updates: int = 0) -> ConfigDict:
-    weak = _language_model(updates)
+def _weak(teacher: dict[str, Any], train_steps: int = 0) -> ConfigDict:
+    weak = _language_model(train_steps)
     weak.teacher = TeacherSection(teacher)
     return weak

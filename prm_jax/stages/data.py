@@ -13,6 +13,7 @@ from prm_jax.data import readers, splits
 from prm_jax.data.readers import ReadOptions
 from prm_jax.errors import UserError, unknown_name
 from prm_jax.evaluation.preparation import with_verdicts
+from prm_jax.grading.grader import grade_where
 from prm_jax.jobs.graph import Metrics, stage
 from prm_jax.jobs.plugin import Plugin
 from prm_jax.records import Solution
@@ -85,8 +86,7 @@ def read_source(folder: Path, source: Source, subset: Subset, grade: str = "none
     if grade == "all":
         solutions = with_verdicts(solutions)
     elif grade == "finished":
-        graded = iter(grading.grade(filter(_lacks_verdict, solutions))[0])
-        solutions = [next(graded) if _lacks_verdict(one) else one for one in solutions]
+        solutions, _ = grade_where(solutions, _lacks_verdict)
     return save_solutions(folder, solutions) | {
         "format": dataset.format,
         "problems_in_source": len(dataset.problems),

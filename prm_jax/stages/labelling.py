@@ -22,7 +22,7 @@ from prm_jax.stages.solutions import load_solutions, save_solutions
 _CANDIDATE = "candidate"  # A chosen solution's row in the pool.
 
 
-@stage(version=1)
+@stage(version=2)
 def label_solutions(
     folder: Path,
     data: Path,
@@ -34,6 +34,7 @@ def label_solutions(
     server: ServerSettings | None = None,
     judge_server: ServerSettings | None = None,
     settings: SampleSettings | ScoreSettings | None = None,
+    judge_settings: SampleSettings | None = None,
     runtime: RuntimeSettings | None = None,
 ) -> Metrics:
     """Labels steps. The arguments from `model` on are given only if the labeler needs them."""
@@ -46,6 +47,7 @@ def label_solutions(
         judge=judge,
         server=server or ServerSettings(),
         judge_server=judge_server,
+        judge_sample=judge_settings,
         sample=settings if isinstance(settings, SampleSettings) else SampleSettings(),
         score=settings if isinstance(settings, ScoreSettings) else None,
         runtime=runtime or RuntimeSettings(),

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from prm_jax import grading
 from prm_jax.errors import UserError
+from prm_jax.grading.grader import grade_where
 from prm_jax.records import Solution
 from prm_jax.teachers import Resources, Teacher
 
@@ -67,8 +68,8 @@ def _graded(
         [_of(reference, one) for one in samples]
         for reference, samples in zip(references, solved, strict=True)
     ]
-    graded = iter(grading.grade(one for some in solved for one in some if one.correct is None)[0])
-    return [[next(graded) if one.correct is None else one for one in some] for some in solved]
+    graded = iter(grade_where([one for some in solved for one in some])[0])
+    return [[next(graded) for _ in some] for some in solved]
 
 
 def _stand_ins(

@@ -1,6 +1,8 @@
 """Orbax checkpoints, one folder a step. Each host writes and reads its own shards."""
 
+import errno
 import logging
+import os
 from collections.abc import Collection
 from pathlib import Path
 
@@ -9,10 +11,11 @@ import jax.numpy as jnp
 import orbax.checkpoint as ocp
 
 from prm_jax import files, hosts
-from prm_jax.errors import UserError
+from prm_jax.errors import FatalError, UserError
 from prm_jax.training.update import State
 
 FORMAT_VERSION = 2
+_PASSING_FAULTS = [os.strerror(code) for code in (errno.EIO, errno.ESTALE, errno.ETIMEDOUT)]
 _log = logging.getLogger(__name__)
 
 
@@ -69,6 +72,9 @@ class Checkpoints:
         except Exception as error:  # Orbax and TensorStore raise many kinds.
             if isinstance(error, MemoryError | PermissionError | jax.errors.JaxRuntimeError):
                 raise
+            if fault := next((x for x in _PASSING_FAULTS if x in f"{error} {error.__cause__}"), ""):
+                advice = "Run the same command again, or delete it to go on from the one before."
+                raise FatalError(f"Cannot read checkpoint {path}: {fault}. {advice}") from error
             cause = f"{type(error).__name__}: {error}".splitlines()[0][:120]
         cause = max(hosts.exchange("a checkpoint", cause))
         if cause or int(_checksum(state)) != saved:

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import time
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,12 @@ class MetricLog:
             with files.writing(self._path):
                 self._file.write(json.dumps({"step": step, **metrics}) + "\n")
                 self._show(step, summary=Summary(value=values))
+
+    def sync(self) -> None:
+        """Before a checkpoint, which is of no use if it outlives the log in a power cut."""
+        if hosts.is_first():
+            with files.writing(self._path):
+                os.fsync(self._file.fileno())
 
     def close(self) -> None:
         with files.writing(self._path):

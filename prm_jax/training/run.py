@@ -61,6 +61,7 @@ class Run:
                 # Metrics are read one step late, so the next batch is laid out during this update.
                 while len(unread) > (0 if saving else 1):
                     self._record(*unread.pop(0), state)
+            self.log.sync()
             self.checkpoints.save(step, state, self.best_step)
             if number or (hosts.count() == 1 and stop.number):
                 self.checkpoints.wait()

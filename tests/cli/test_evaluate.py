@@ -74,7 +74,7 @@ def test_reports_only_what_the_file_allows(evaluate):
 
 
 def test_blank_slots_are_never_chosen(evaluate):
-    report = evaluate(POOL[1:2], flags=["--samples_per_problem=4"])
+    report = evaluate(POOL[1:2], flags=["--pad_to=4"])
     assert values(report["best_of_n"]) == {"1": 1 / 4, "2": 1 / 2, "4": 1}
     assert report["counts"]["answerless"] == 3
 

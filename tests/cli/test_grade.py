@@ -30,7 +30,7 @@ def test_writes_answers_and_verdicts_and_keeps_other_keys(cli, tmp_path, caplog)
     [
         ({"steps": ["The answer is 4."]}, [], "in.jsonl:1: no gold answer"),
         ({"gold_answer": "4"}, [], "no solutions to grade"),
-        ({"steps": ["A: 4"], "gold_answer": "4"}, ["--time_limit=0"], "must be over 0"),
+        ({"steps": ["A: 4"], "gold_answer": "4"}, ["--cpu_seconds=0"], "must be over 0"),
     ],
 )
 def test_mistakes_leave_no_file(cli, tmp_path, row, flags, message):

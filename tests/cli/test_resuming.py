@@ -84,7 +84,7 @@ def test_a_command_goes_on_and_writes_the_same_bytes(cli, commands, stop, tmp_pa
 @pytest.mark.parametrize(
     ("name", "change"),
     [
-        ("grade", "--time_limit=9"),
+        ("grade", "--cpu_seconds=9"),
         ("grade", "--data=other/solutions.jsonl"),
         ("score", "--aggregate=minimum"),
         ("score", "--max_length=99"),

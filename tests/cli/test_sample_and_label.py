@@ -107,6 +107,8 @@ def test_label_takes_a_file_of_ones_own_with_options(cli, tmp_path):
         ("label --labeler=rollouts --labeler.sof=true", "Did you mean 'soft'"),
         ("label --labeler=rollouts --labeler.rollouts=many", "a value like 8"),
         ("label --labeler=checker --out=pool.jsonl", "overwrite the input"),
+        ("label --labeler=checker --out=pool.jsonl/x.jsonl", "pool.jsonl is not a folder"),
+        ("label --labeler=rollouts --labeler.rollouts=100001", "over the limit"),
         ("label --select=1 --labeler.soft", "option of no --labeler"),
         ("label --select=1", "has no scores"),
     ],

@@ -3,7 +3,6 @@
 `python -m tests.compatibility.surface` writes additions into that listing, and nothing else.
 """
 
-import collections
 import dataclasses
 import importlib
 import inspect
@@ -14,11 +13,20 @@ import textwrap
 import tomllib
 from pathlib import Path
 
+from ml_collections import ConfigDict
+
 from prm_jax import plugins
 from prm_jax.cli.main import COMMANDS, load_command
 from prm_jax.data.readers import LAYOUTS, ReadOptions
-from prm_jax.jobs.config import load_config
+from prm_jax.inference.sampler import SampleSettings
+from prm_jax.inference.scorer import ScoreSettings
+from prm_jax.inference.server_settings import ServerSettings
+from prm_jax.jobs.backbone import Backbone
+from prm_jax.jobs.config import PluginSection, load_config
+from prm_jax.model.lora import LoraSettings
+from prm_jax.model.runtime import RuntimeSettings
 from prm_jax.report.results import COLUMNS
+from prm_jax.training.settings import TrainSettings
 
 LISTING = Path(__file__).with_suffix(".toml")
 PACKAGES = ("contract", "evaluation", "grading", "labelers", "plans", "supervision", "tasks")
@@ -33,9 +41,12 @@ MEMBERS = {
     "Generator": ["generated_tokens", "reply", "solve"],
     "GeneratorPlanner": ["generator", "pool"],
     "Stage": ["job"],
-    "Workdir": ["folder", "metrics"],
+    "Workdir": ["folder", "has", "metrics"],
 }
-NOT_BUILT_BY_USERS = {"Model", "Runtime", "Generator", "Job", "Stage", "Workdir", "UserError"}
+NOT_BUILT_BY_USERS = {"Model", "Runtime", "Generator", "Job", "Stage", "Workdir"}
+# Sections of a config, whose keys are listed once.
+SECTIONS = [Backbone, LoraSettings, ReadOptions, RuntimeSettings, SampleSettings, ScoreSettings]
+SECTIONS += [ServerSettings, TrainSettings]
 REQUIRED = " (required)"
 _HEAD = "# What later releases keep. `python -m tests.compatibility.surface` writes this file.\n"
 
@@ -49,10 +60,12 @@ def surface():
             if not callable(value):
                 values[subject] = [value] if isinstance(value, str) else list(value)
                 continue
-            calls[subject] = [] if name in NOT_BUILT_BY_USERS else parameters(value)
+            is_given = name in NOT_BUILT_BY_USERS or name.endswith("Error")
+            calls[subject] = [] if is_given else parameters(value)
             for member in MEMBERS.get(name, ()):
                 calls[f"{subject}.{member}"] = parameters(getattr(value, member))
     values["options of prm_jax.read"] = parameters(ReadOptions)
+    values |= {f"keys of {kind.__name__}": _fields(kind) for kind in SECTIONS}
     for kind in PLUGIN_KINDS:
         for name in plugins.shipped(kind):
             calls[f"prm_jax.{kind}.{name}.build"] = parameters(plugins.load(kind, name).build)
@@ -141,25 +154,41 @@ def _flags(command):
 
 
 def _configs():
-    """Keys by `CONFIG SECTION`, or by `CONFIG:SCALE SECTION` for those that some scale lacks."""
-    sections = collections.defaultdict(list)
+    """Keys by `CONFIG`, or by `CONFIG:SCALE` for those that some scale lacks."""
+    listed = {}
     for name in plugins.shipped("configs"):
         has_scales = inspect.signature(plugins.load("configs", name).get_config).parameters
         variants = [f"{name}:{scale}" for scale in SCALES] if has_scales else [name]
-        keys = {one: set(_keys(load_config(one).to_dict())) for one in variants}
+        keys = {one: set(_keys(load_config(one))) for one in variants}
         shared = set.intersection(*keys.values())
-        for variant, own in ({one: x - shared for one, x in keys.items()} | {name: shared}).items():
-            for section, key in sorted(own):
-                sections[f"{variant} {section}".strip()].append(key)
-    return dict(sorted(sections.items()))
+        own = {one: found - shared for one, found in keys.items()} | {name: shared}
+        listed |= {one: sorted(found) for one, found in sorted(own.items()) if found}
+    return listed
 
 
-def _keys(values, section=""):
-    for key, value in values.items():
-        if isinstance(value, dict):
-            yield from _keys(value, f"{section}.{key}".lstrip("."))
+def _keys(config, prefix=""):
+    """A whole section counts as one, and a plug-in's options are listed with its `build`."""
+    for key, value in config.items():
+        if not isinstance(value, ConfigDict):
+            yield prefix + key
+        elif isinstance(value, PluginSection):
+            yield f"{prefix}{key}: {value.FOLDER}/{value.name}"
+        elif kind := _section(value):
+            lacking = "".join(f" less {name}" for name in _fields(kind) if name not in value)
+            yield f"{prefix}{key}: {kind.__name__}{lacking}"
         else:
-            yield section, key
+            yield from _keys(value, f"{prefix}{key}.")
+
+
+def _section(config):
+    for kind in SECTIONS:
+        if set(config) <= set(_fields(kind)) and len(config) >= len(_fields(kind)) - 1:
+            return kind
+    return None
+
+
+def _fields(kind):
+    return [field.name for field in dataclasses.fields(kind)]
 
 
 def _as_toml(parts):

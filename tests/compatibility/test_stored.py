@@ -25,7 +25,7 @@ from prm_jax.training.checkpoints import Checkpoints
 from tests.compatibility.write_stored import EVERY_KEY, STORED
 
 # The start of each archive's SHA-256.
-RELEASES = {"0.1.0": "a93472ff9bb3da8e"}
+RELEASES = {"0.1.0": "cc1bdbfcaf86a355"}
 
 
 @pytest.fixture(params=RELEASES)

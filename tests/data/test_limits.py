@@ -125,8 +125,8 @@ def test_the_size_of_a_row_counts_and_not_that_of_its_line(tmp_path, monkeypatch
 
 
 def test_a_problems_solutions_count_across_rows(tmp_path, monkeypatch):
-    with pytest.raises(UserError, match=f"samples_per_problem: {TOO_MANY_SOLUTIONS}"):
-        ReadOptions(samples_per_problem=10**9)
+    with pytest.raises(UserError, match=f"pad_to: {TOO_MANY_SOLUTIONS}"):
+        ReadOptions(pad_to=10**9)
     monkeypatch.setattr(limits, "CANDIDATES", limits.Limit(3, "solutions"))
     (tmp_path / "a.jsonl").write_text(GOOD * 3 + GOOD.replace("P", "Q") * 4)
     with pytest.raises(UserError, match="a.jsonl:7: over the limit of 3 solutions"):

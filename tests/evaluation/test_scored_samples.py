@@ -46,7 +46,7 @@ def test_the_exact_curves_lie_within_the_noise_of_400_draws(cli, tmp_path):
     # Votes are not under test, and would start the grader for these answers.
     rows = [json.loads(line) for line in path.read_text().splitlines()]
     path.write_text("\n".join(json.dumps(r | {"answer": r["answer"] and "1"}) for r in rows))
-    flags = "--n=1,5,25,60", "--samples_per_problem=60", "--json"
+    flags = "--n=1,5,25,60", "--pad_to=60", "--json"
     report = json.loads(cli("evaluate", f"--data={path}", *flags)[1])
     limit = scored_samples.MOST_STANDARD_ERRORS
     assert scored_samples.worst_gaps(report, truths, ns, slots)[1] < limit
@@ -91,7 +91,7 @@ def test_a_full_size_pool_gets_the_papers_slots_and_ns(evaluate):
     assert report["majority"]["1860"]["value"] == 0
     assert report["counts"]["answerless"] == 861
     assert "1,860 slots" in report["notes"][0]
-    own = evaluate(rows, "--json", "--samples_per_problem=1000", "--n=1")
+    own = evaluate(rows, "--json", "--pad_to=1000", "--n=1")
     assert own["best_of_n"]["1"]["value"] == pytest.approx(1 / 1000)
 
 

@@ -193,7 +193,7 @@ def test_a_labelled_path_without_a_marked_answer_has_no_outcome(tmp_path):
 
 def test_each_file_has_its_own_reading_options(tmp_path):
     row = {"problem": "P", "solution": "a\nb\n\nc\nThe answer is 4.", "gold_answer": "4"}
-    options = {"data.read.split": r"\n", "data.read_pool.samples_per_problem": "4"}
+    options = {"data.read.split": r"\n", "data.read_pool.pad_to": "4"}
     metrics, _ = planned(tmp_path, [row], **options)
     assert (metrics["read-train"]["solutions"], metrics["read-pool"]["solutions"]) == (1, 4)
     assert len(load_solutions(*folders(tmp_path, "read-train-*"))[0].steps) == 4

@@ -9,6 +9,7 @@ from prm_jax import evaluation, plugins
 from prm_jax.cli.main import main
 from prm_jax.data.writing import write_solutions
 from prm_jax.errors import UserError
+from prm_jax.jobs import graph
 from prm_jax.jobs.config import load_config
 from prm_jax.jobs.workdir import Workdir
 from prm_jax.model.folder import save_model
@@ -16,6 +17,7 @@ from prm_jax.records import Solution, by_problem
 from prm_jax.stages import inference, measures
 from prm_jax.stages.solutions import load_solutions
 from prm_jax.tasks import arithmetic
+from tests.mock_server import completion, mock_server
 from tests.tiny import tiny_model
 
 CONFIGS = [
@@ -156,13 +158,27 @@ def test_out_of_distribution_pools_its_sets(workdir):
 def test_every_method_has_a_row_on_the_same_solutions_and_budget(workdir):
     rows, jobs = run(workdir, "supervision_variants:smoke")
     methods = load_config("supervision_variants:smoke").methods
-    for metric in ("accuracy", "calibration_error", "label_tokens"):
+    for metric in ("accuracy", "f1", "calibration_error", "label_tokens"):
         assert tuple(arm for arm, _ in values(rows, "supervision_variants", metric)) == methods
     cost = values(rows, "supervision_variants", "label_tokens")
     assert cost["process", None] == 0 < cost["judge", None] < cost["math_shepherd", None]
     models = [f for f in jobs.values() if f.name.startswith("train-") and "-lr" in f.name]
     assert len({tuple(one.steps for one in trained_on(folder)) for folder in models}) == 1
     assert {json.loads((f / "job.json").read_text())["metrics"]["steps"] for f in models} == {10}
+
+
+def test_a_judge_gets_the_prompt_that_it_knows_and_room_to_reply(workdir):
+    own = {"methods": "", "own_labeler.name": "judge"}
+    jobs = graph.in_order(planned("supervision_variants:smoke", own))
+    labelers = [job.arguments["labeler"] for job in jobs if "labeler" in job.arguments]
+    assert {labeler.options["prompt"] for labeler in labelers} == {"compact"}
+    with mock_server() as server:
+        server.answer = lambda _: completion("It miscounts.\nFirst wrong step: 1")
+        keys = {"methods": "judge", "judge.server.url": server.url, "judge.server.model": "mock"}
+        rows, _ = run(workdir, "supervision_variants:smoke", keys)
+    assert values(rows, "labeler", "withheld") == {("judge", None): 0}
+    for _, _, body in server.requests:
+        assert body["max_tokens"] == 1024 and "First wrong step" in body["messages"][0]["content"]
 
 
 def test_all_configs_share_the_demos_generator_and_test_pool():
@@ -205,7 +221,7 @@ def stand_ins(tmp_path_factory):
     train, test, backbone = (folder / name for name in ("train.jsonl", "test.jsonl", "backbone"))
     keys = {"data.train": train, "data.test": test, "data.pool": test, "large.data": train}
     keys |= {f"task.{split}": folder / f"{split}_references.jsonl" for split in ("train", "test")}
-    keys |= {"test_sets": f"own={test}"}
+    keys |= {"test_sets": f"own={test}", "judge.pretrained": backbone}
     for model in ("model", "large.model", "weak.model"):
         keys |= {f"{model}.pretrained": backbone, f"{model}.keep_layers": 1}
     short = {"steps": 2, "batch_size": 2, "max_length": 128, "frozen_layers": 0, "evaluations": 1}
@@ -229,9 +245,11 @@ def test_larger_scales_run_with_stand_ins(workdir, stand_ins, name, scale):
         except KeyError:
             return False
 
-    rows, _ = run(
-        workdir, f"{name}:{scale}", {k: str(v) for k, v in stand_ins.items() if is_set(k)}
-    )
+    keys = {key: str(value) for key, value in stand_ins.items() if is_set(key)}
+    if methods := config.get("methods"):  # So small a model could label nothing for most rows.
+        jobs = graph.in_order(planned(f"{name}:{scale}", keys | {"methods": ",".join(methods)}))
+        assert sum(job.name.startswith("train-") for job in jobs) >= len(methods)
+    rows, _ = run(workdir, f"{name}:{scale}", keys)
     assert any((row["table"], row["metric"]) == (name, "accuracy") for row in rows)
 
 

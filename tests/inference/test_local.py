@@ -5,7 +5,7 @@ import pytest
 from prm_jax.data import arithmetic
 from prm_jax.data.rendering import Renderer
 from prm_jax.errors import UserError
-from prm_jax.inference import batching, prompts, sampler, wording
+from prm_jax.inference import batching, prompts, sampler
 from prm_jax.inference.answers import AnswerCache
 from prm_jax.inference.local import LocalGenerator
 from prm_jax.inference.sampler import SampleSettings
@@ -79,10 +79,9 @@ def test_a_prefix_has_the_renderers_ids_and_tokens_are_counted_exactly(tmp_path,
     model, begun = tiny_model(), Solution(B.problem, B.steps[:1], "17", extra={"unfinished": True})
     given = scripted("The answer is 17.\n", model)
     local = generator(tmp_path / "cache")
-    continued, whole = local.solve([begun, B], 2, 0)
+    [continued] = local.solve([begun], 2, 0)
     assert given == [model.renderer.render(begun).ids.tolist()]
     assert continued == [Solution(B.problem, (B.steps[0], "The answer is 17."), "17")] * 2
-    assert [one.steps for one in whole] == [B.steps] * 2
     assert local.generated_tokens == 2 * 5  # The phrase, 17, the stop, the newline and the end.
     scripted("abcdefgh", model)
     [[cut]] = local.solve([Solution("P")], 1, 0)
@@ -119,19 +118,3 @@ def test_examples_go_first_and_a_sample_ends_where_it_starts_another_problem(scr
     [solution] = sampler.sample(model, [Problem("P")], 1, settings, 0, examples)
     assert model.renderer.tokenizer.decode(given[0]) == "## Problem\nQ\na\nb\n## Problem\nP\n"
     assert solution == Solution("P", ("x",))
-
-
-@pytest.mark.parametrize(
-    ("step", "is_last"),
-    [
-        ("The answer is -3.", True),
-        ("So we get $\\boxed{x+1}$.", True),
-        ("That is all.\n\n# Answer\n\n42", True),
-        ("#### 72", True),
-        ("17 + 5 = 22", False),
-        ("Let me check that the answer is an integer.", False),
-        ("The answer is between 3 and 5.", False),
-    ],
-)
-def test_which_steps_state_the_final_answer(step, is_last):
-    assert wording.states_answer(step) == is_last

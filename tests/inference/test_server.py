@@ -1,16 +1,19 @@
 import logging
 import os
+import signal
 import sqlite3
 import threading
 
 import pytest
 
+from prm_jax import stopping
 from prm_jax.errors import UserError
 from prm_jax.inference import client
 from prm_jax.inference.answers import AnswerCache
 from prm_jax.inference.sampler import SampleSettings
 from prm_jax.inference.server import ServerGenerator
 from prm_jax.inference.server_settings import ServerSettings
+from prm_jax.labelers import Resources, rollouts
 from prm_jax.records import Solution
 from tests.mock_server import completion, mock_server
 
@@ -141,6 +144,12 @@ def test_a_failed_run_keeps_its_answers_and_goes_on(server, connect):
     assert len(server.requests) == 3
 
 
+def test_a_middle_step_that_boxes_its_result_is_rolled_out(connect):
+    solution = Solution("What is 1 + 2 + 4?", (r"1 + 2 = \boxed{3}.", "The answer is 7."), "7")
+    resources = Resources(generator=connect)
+    assert rollouts.build(rollouts=1).label([solution], resources) == [(1.0, 1.0)]
+
+
 def test_exactly_as_many_requests_are_open_as_allowed(server, connect):
     together, slots, over = threading.Barrier(3, timeout=60), threading.Semaphore(3), []
 
@@ -153,6 +162,24 @@ def test_exactly_as_many_requests_are_open_as_allowed(server, connect):
     server.answer = answer
     connect(concurrency=3, retries=0).solve([START], 9, 0)
     assert over == [False] * 9
+
+
+def test_a_signal_does_not_wait_for_a_server_that_is_silent(server, connect, monkeypatch):
+    monkeypatch.setattr("prm_jax.inference.server._GRACE_SECONDS", 0.01)
+    left, answered = threading.Event(), threading.Event()
+
+    def silent(_):
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGTERM)
+        left.wait(60)
+        answered.set()
+
+    server.faults = [None, silent]
+    with pytest.raises(stopping.Stopped), stopping.on_signals(signal.SIGTERM):
+        connect().solve([START], 3, 0)
+    assert not answered.is_set()
+    left.set()
+    connect().solve([START], 3, 0)
+    assert len(server.requests) == 4  # The first answer was kept.
 
 
 def test_the_key_is_sent_and_never_kept_or_shown(server, connect, tmp_path, monkeypatch, caplog):

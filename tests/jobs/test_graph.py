@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from prm_jax import files
 from prm_jax.data.readers import ReadOptions
 from prm_jax.errors import FatalError, UserError
 from prm_jax.jobs import graph
@@ -74,14 +75,22 @@ def test_two_launches_run_each_job_once_and_clear_what_a_third_left(tmp_path):
     assert not left.exists()
 
 
-def test_a_read_only_folder_ends_the_run_with_advice():
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda folder: Workdir(folder).run([add.job("a", amount=1)], keep_going=True),
+        lambda folder: files.check_writable(Path(folder, "new", "out.jsonl")),
+        lambda folder: files.write_text(Path(folder, "out.jsonl"), ""),
+    ],
+)
+def test_a_read_only_folder_ends_the_run_with_advice(write):
     user = os.geteuid()
     with tempfile.TemporaryDirectory() as folder:  # Unlike tmp_path, it is open to any user.
         Path(folder).chmod(0o555)
         os.seteuid(user or 65534)  # Root may write anywhere.
         try:
             with pytest.raises(FatalError, match="Permission denied.*Make the folder writable"):
-                Workdir(folder).run([add.job("a", amount=1)], keep_going=True)
+                write(folder)
         finally:
             os.seteuid(user)
 

@@ -2,14 +2,19 @@ import contextlib
 import hashlib
 import http.server
 import json
+import os
+import re
 import shutil
 import socket
+import subprocess
+import sys
 import threading
 
 import huggingface_hub
 import pytest
 
 from prm_jax.data.tokenizer import load_tokenizer
+from prm_jax.data.writing import write_solutions
 from prm_jax.errors import UserError
 from prm_jax.model import hub
 from prm_jax.model.checkpoint import Checkpoint
@@ -23,7 +28,8 @@ class MockHub(http.server.BaseHTTPRequestHandler):
     """Lists `someone/open` and `someone/gated`, and gives out the files of the first."""
 
     def do_GET(self):
-        path, commit = self.path.partition("?")[0], self.server.commit
+        path = self.path.partition("?")[0]
+        commit = next(iter(re.findall("[ab]{40}", path)), self.server.commit)
         if "/someone/open" not in path and "/someone/gated" not in path:
             self.send(404, b"", {"X-Error-Code": "RepoNotFound"})
         elif "/tree/" in path:
@@ -117,6 +123,31 @@ def test_a_cached_model_is_found_in_silence_and_a_newer_one_is_fetched(server, p
     point_at(server.server_port)
     assert hub.revision("someone/open") == "b" * 40
     assert hub.locate("someone/open", commit="a" * 40) == folder
+
+
+def test_a_name_keeps_its_commit_for_a_process_and_a_pinned_one_for_good(server, point_at):
+    assert hub.revision("someone/open") == "a" * 40
+    server.commit = "b" * 40
+    assert hub.locate("someone/open").name == "a" * 40
+    point_at(server.server_port)
+    assert hub.revision("someone/open@" + "a" * 40) == "a" * 40
+
+
+def test_a_fresh_process_can_look_a_name_up(tmp_path):
+    """The hub's client loads its parts lazily, and other tests have loaded them."""
+    code = "from prm_jax.model import hub; hub.locate('someone/open')"
+    variables = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path)}
+    done = subprocess.run([sys.executable, "-c", code], env=variables, capture_output=True)
+    assert b"HF_HUB_OFFLINE is set" in done.stderr.splitlines()[-1]
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "model").mkdir()
+    assert hub.locate("~/model") == tmp_path / "model"
+    write_solutions("~/model/none.jsonl", [])
+    assert (tmp_path / "model/none.jsonl").exists()
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 import dataclasses
+import errno
 import json
+import os
 import resource
 import shutil
 import weakref
@@ -189,6 +191,17 @@ def test_a_damaged_checkpoint_is_set_aside(reference, tmp_path, monkeypatch, cap
     jax.tree.map(np.testing.assert_array_equal, train(tmp_path).params, reference[0].params)
     assert f"{newest} is damaged" in caplog.text and newest.with_name("damaged-3").is_dir()
     assert metrics(tmp_path) == reference[1]
+
+
+def test_a_fault_of_the_file_system_is_not_taken_for_damage(reference, tmp_path, monkeypatch):
+    def stale(*_):
+        raise OSError(errno.ESTALE, os.strerror(errno.ESTALE))
+
+    train(tmp_path)
+    monkeypatch.setattr(ocp.StandardCheckpointer, "restore", stale)
+    with pytest.raises(FatalError, match="Cannot read checkpoint .*Run the same command again"):
+        train(tmp_path)
+    assert (tmp_path / "checkpoints" / "3").is_dir() and metrics(tmp_path) == reference[1]
 
 
 def test_a_checkpoint_of_format_1_opens(tmp_path):

@@ -30,7 +30,7 @@ class ReadOptions:
       paper_filter: Also drop PRM800K's `give_up` records, as the paper did.
       zero_means: `wrong` or `neutral`. Needed when labels of -1 and of 0 both occur.
       columns: Our keys and the file's, as in `problem=question,labels=review.marks`.
-      samples_per_problem: Add blank solutions until each problem has this many.
+      pad_to: Add blank solutions until each problem has this many.
     """
 
     format: str = ""
@@ -38,14 +38,14 @@ class ReadOptions:
     paper_filter: bool = False
     zero_means: str = ""
     columns: str = ""
-    samples_per_problem: int = 0
+    pad_to: int = 0
 
     def __post_init__(self) -> None:
         if self.zero_means and self.zero_means not in _ZERO_MEANINGS:
             raise unknown_name("zero_means", self.zero_means, _ZERO_MEANINGS)
-        if self.samples_per_problem < 0:
-            raise UserError("samples_per_problem cannot be negative.")
-        limits.CANDIDATES.check(self.samples_per_problem, "samples_per_problem")
+        if self.pad_to < 0:
+            raise UserError("pad_to cannot be negative.")
+        limits.CANDIDATES.check(self.pad_to, "pad_to")
 
 
 @dataclasses.dataclass

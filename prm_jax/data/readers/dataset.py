@@ -64,7 +64,7 @@ def stream(
     parts = containers.parts_of(source)
     solutions = (solution for part in parts for solution in _read_part(part, context))
     problem, neighbours = "", 0
-    for solution in _fill_slots(solutions, context) if options.samples_per_problem else solutions:
+    for solution in _fill_slots(solutions, context) if options.pad_to else solutions:
         neighbours = neighbours + 1 if solution.problem == problem else 1
         problem = solution.problem
         limits.CANDIDATES.check(neighbours, solution.origin)
@@ -129,13 +129,13 @@ def _refuse_other_layout(row: Row) -> None:
 
 def _fill_slots(solutions: Iterator[Solution], context: Context) -> Iterator[Solution]:
     """Restores samples that a file left out. They are wrong, and use up a slot in best-of-N."""
-    wanted = context.options.samples_per_problem
+    wanted = context.options.pad_to
     counts: collections.Counter[str] = collections.Counter()
     blanks: dict[str, Solution] = {}
     for solution in solutions:
         counts[solution.problem] += 1
         if counts[solution.problem] > wanted:
-            raise solution.error(f"this problem has more than samples_per_problem={wanted}")
+            raise solution.error(f"this problem has more than pad_to={wanted}")
         if solution.problem not in blanks:
             blanks[solution.problem] = Solution(
                 solution.problem,

@@ -17,7 +17,7 @@ SLOTS = 1860
 PAPER_NS = (10, 25, 50, 75, 100, 200, 300, 400, 500, 750, 1000, 1250, 1500, SLOTS)
 WITHOUT_BLANKS = (
     "samples read without the answerless ones that OpenAI left out "
-    f"(--samples_per_problem={SLOTS} restores their slots)"
+    f"(--pad_to={SLOTS} restores their slots)"
 )
 _USUAL_KEYS = (
     *("problem", "steps", "answer", "given_answer", "ground_truth_answer", "is_correct"),
@@ -36,7 +36,7 @@ def matches(row: Row) -> bool:
 
 def read(row: Row, context: Context) -> Iterator[Solution]:
     """`orm_score` and `rating_probs` stay among the extra keys, for the other ways to rank."""
-    if not context.options.samples_per_problem:
+    if not context.options.pad_to:
         context.tally.notes[WITHOUT_BLANKS] += 1
     yield _usual_solution(row.as_dict(), row.origin) or _any_solution(row, context)
 

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
+from prm_jax import files
 from prm_jax.data import limits
 from prm_jax.data.readers import values
 from prm_jax.data.readers.context import Context
@@ -80,10 +81,7 @@ def check_version(row: Row) -> None:
     """Refuses a row from a later release, whose keys may mean something else."""
     version = values.as_rating_number(row.peek("format_version"))
     if version is not None and version > FORMAT_VERSION:
-        raise row.error(
-            f"format version {version:g}, and this release reads up to {FORMAT_VERSION}. "
-            "Upgrade prm-jax"
-        )
+        raise row.error(files.later_format(version, FORMAT_VERSION))
 
 
 def _each(convert: Callable[[Any], T]) -> Callable[[Any], tuple[T, ...]]:

@@ -113,7 +113,7 @@ def test_openai_scored_samples(read_rows):
         "orm_score": 0.25,
         "rating_probs": [{"1": 0.5, "0": 0.25, "-1": 0.25}],
     }
-    dataset = read_rows(row, samples_per_problem=2)
+    dataset = read_rows(row, pad_to=2)
     assert dataset.format == "openai_scored"
     extra = {key: row[key] for key in ("orm_score", "rating_probs")}
     assert dataset.solutions == [
@@ -124,8 +124,8 @@ def test_openai_scored_samples(read_rows):
     assert (uneven.solutions[0].step_scores, uneven.solutions[0].extra) == (None, extra)
     assert uneven.notes["rows without step scores: `rating_probs` is not one a step"] == 1
     assert read_rows(row, columns="score=orm_score").solutions[0].score == 0.25
-    with pytest.raises(UserError, match="data.jsonl:2: .* more than samples_per_problem=1"):
-        read_rows(row, row, samples_per_problem=1)
+    with pytest.raises(UserError, match="data.jsonl:2: .* more than pad_to=1"):
+        read_rows(row, row, pad_to=1)
 
 
 def test_search_and_learn_pool(read_rows):
