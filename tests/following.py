@@ -49,6 +49,7 @@ def run(*arguments):
 def small(command, *flags):
     """The arguments of the same command at the least size."""
     if command != "run":
+        flags = [re.sub(r"^(--name=.*)-demo$", r"\1-smoke", flag) for flag in flags]
         return [command, *flags, *_SMALL.get(command, ())]
     if "--config=train" in flags:
         keys = {f"train.{key}": value for key, value in _SHORT_TRAINING.items()}
@@ -159,7 +160,9 @@ def _write_own_files(folder, reward_model):
         return [{key: getattr(one, key) for key in keys} for one in written]
 
     def with_scores(rows):
-        return [row | {"step_scores": [0.2 + 0.7 * x for x in row["labels"]]} for row in rows]
+        scores = ([0.2 + 0.7 * x for x in row["labels"]] for row in rows)
+        pairs = zip(rows, scores, strict=True)
+        return [row | {"step_scores": x, "score": min(x)} for row, x in pairs]
 
     train, pool = solutions("train", 20, 2), solutions("test", 2, 16)
     truth = "2+3=<<2+3=5>>5\n5*4=<<5*4=20>>20\nA: 20"

@@ -158,7 +158,7 @@ def test_out_of_distribution_pools_its_sets(workdir):
 def test_every_method_has_a_row_on_the_same_solutions_and_budget(workdir):
     rows, jobs = run(workdir, "supervision_variants:smoke")
     methods = load_config("supervision_variants:smoke").methods
-    for metric in ("accuracy", "f1", "calibration_error", "label_tokens"):
+    for metric in ("accuracy", "calibration_error", "label_tokens"):
         assert tuple(arm for arm, _ in values(rows, "supervision_variants", metric)) == methods
     cost = values(rows, "supervision_variants", "label_tokens")
     assert cost["process", None] == 0 < cost["judge", None] < cost["math_shepherd", None]
@@ -251,6 +251,8 @@ def test_larger_scales_run_with_stand_ins(workdir, stand_ins, name, scale):
         assert sum(job.name.startswith("train-") for job in jobs) >= len(methods)
     rows, _ = run(workdir, f"{name}:{scale}", keys)
     assert any((row["table"], row["metric"]) == (name, "accuracy") for row in rows)
+    if name == "supervision_variants" and scale == "real":  # `smoke` has no clean solution for F1.
+        assert len(values(rows, name, "f1")) == 2
 
 
 def test_a_generator_learns_from_its_own_right_few_shot_samples(tmp_path, monkeypatch):

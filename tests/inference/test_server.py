@@ -144,8 +144,9 @@ def test_a_failed_run_keeps_its_answers_and_goes_on(server, connect):
     assert len(server.requests) == 3
 
 
-def test_a_middle_step_that_boxes_its_result_is_rolled_out(connect):
-    solution = Solution("What is 1 + 2 + 4?", (r"1 + 2 = \boxed{3}.", "The answer is 7."), "7")
+def test_a_middle_step_that_boxes_its_result_is_rolled_out(server, connect):
+    server.answer = lambda _: completion(r"3 + 4 = \boxed{7}.")
+    solution = Solution("What is 1 + 2 + 4?", (r"1 + 2 = \boxed{3}.", r"So \boxed{7}."), "7")
     resources = Resources(generator=connect)
     assert rollouts.build(rollouts=1).label([solution], resources) == [(1.0, 1.0)]
 
