@@ -122,6 +122,8 @@ def _in_new_process(python: str, module: str, order: Order) -> Figures:
     with tempfile.NamedTemporaryFile("r") as result, tempfile.TemporaryFile("w+") as log:
         arguments = [f"benchmarks.speed.{module}", json.dumps(vars(order)), result.name]
         environment = os.environ | {"PYTHONPATH": str(_ROOT), "HF_HUB_DISABLE_TELEMETRY": "1"}
+        cards = os.environ.get("CUDA_VISIBLE_DEVICES", "0")
+        environment["CUDA_VISIBLE_DEVICES"] = cards.partition(",")[0]  # TRL would use them all.
         process = psutil.Popen([python, "-m", *arguments], stdout=log, stderr=log, env=environment)
         peak = 0
         while process.poll() is None:
@@ -140,8 +142,10 @@ _once = functools.cache(_in_new_process)  # Our training stands beside two peers
 
 def _line(name: str, rates: dict[str, float], sides: dict[str, Any]) -> str:
     ours, peer = sides["ours"], sides["peer"]
+    least, most = min(ours["rates"]) / max(peer["rates"]), max(ours["rates"]) / min(peer["rates"])
     line = (
-        f"{name:18} {rates['ratio']:5.2f}x  {rates['ours']:.4g} against {rates['peer']:.4g} "
+        f"{name:18} {rates['ratio']:5.2f}x ({least:.2f} to {most:.2f})  "
+        f"{rates['ours']:.4g} against {rates['peer']:.4g} "
         f"{BENCHMARKS[name].unit} a second; peak {ours['peak_bytes'] / 1e9:.1f} against "
         f"{peer['peak_bytes'] / 1e9:.1f} GB; warm-up {ours['warm_up_seconds']:.0f} against "
         f"{peer['warm_up_seconds']:.0f} s"

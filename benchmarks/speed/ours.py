@@ -77,7 +77,7 @@ def score(order: Order) -> Figures:
 
 
 def sample(order: Order) -> Figures:
-    model = _compact(_open(order))
+    model = _open(order)
     settings = sampler.SampleSettings(max_tokens=order.new_tokens, batch_size=order.samples)
 
     def run(seed: int) -> int:
@@ -97,12 +97,10 @@ def _open(order: Order) -> Model:
 
 
 def _compact(model: Model) -> Model:
-    """As `score` and `sample` load a model: with its matrices in the dtype of the computation."""
-    params = {
-        path: x.astype(model.decoder.runtime.dtype) if x.ndim == 2 else x
-        for path, x in model.params.items()
-    }
-    return dataclasses.replace(model, params=params)
+    """As `score` loads a model: with its matrices in the dtype of the computation."""
+    for path in [path for path, x in model.params.items() if x.ndim == 2]:
+        model.params[path] = model.params[path].astype(model.decoder.runtime.dtype)
+    return model
 
 
 def _solutions(order: Order) -> list[Solution]:

@@ -88,10 +88,11 @@ def tuned(order: Order) -> Figures:
         for layer in model.base_model.layers:
             layer.compile(dynamic=True)
     optimizer = torch.optim.AdamW(model.parameters(), 1e-5, weight_decay=0, fused=True)
+    batch_at = _laid_out(rows, batches, model.device)
 
     def run(indices: Sequence[int]) -> Iterator[float]:
         for index in indices:
-            ids, labels = _padded([rows[at] for at in batches[index]], model.device)
+            ids, labels = batch_at(index)
             # Padding is on the right, so no mask is needed, and attention takes its fastest path.
             with torch.autocast(model.device.type, torch.bfloat16, order.dtype == "bfloat16"):
                 loss = model(input_ids=ids, labels=labels, use_cache=False).loss
@@ -110,10 +111,11 @@ def score(order: Order) -> Figures:
     solutions = [row | {"labels": [1] * len(row["steps"])} for row in order.solutions()]
     rows, preparing = timed(_tokenised, _tokenizer(order), solutions)
     batches = _in_batches(range(len(rows)), _SCORED_AT_ONCE)
+    batch_at = _laid_out(rows, batches, model.device)
 
     def run(indices: Sequence[int]) -> Iterator[float]:
         for index in indices:
-            ids, labels = _padded([rows[at] for at in batches[index]], model.device)
+            ids, labels = batch_at(index)
             with torch.inference_mode():
                 logits = model(input_ids=ids, use_cache=False).logits
                 logits[labels != _IGNORED].float().softmax(-1).tolist()
@@ -185,6 +187,13 @@ def _tokenised(tokenizer: Any, solutions: Sequence[dict[str, Any]]) -> list[_Row
             labels += [_IGNORED] * (len(ids) - len(labels) - 1) + [int(label != 0)]
         rows.append(_Row(ids, labels))
     return rows
+
+
+def _laid_out(
+    rows: Sequence[_Row], batches: Sequence[Sequence[int]], device: torch.device
+) -> Callable[[int], tuple[torch.Tensor, torch.Tensor]]:
+    """Kept from the warm-up, so that a GPU does not wait while a batch is laid out."""
+    return functools.cache(lambda index: _padded([rows[at] for at in batches[index]], device))
 
 
 def _padded(rows: Sequence[_Row], device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:

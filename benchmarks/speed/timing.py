@@ -75,7 +75,10 @@ def time_pass(
         runs = [[index] for index in by_depth[first : first + order.runs]]
         warm_up = [min(everything, key=batches.__getitem__)]
     started = time.perf_counter()
-    ends = [started, *run([*warm_up, *itertools.chain(*runs)])]
+    indices = [*warm_up, *itertools.chain(*runs)]
+    ends = [started, *run(indices)]
+    if len(ends) != len(indices) + 1:
+        raise SystemExit(f"{len(ends) - 1} batches were computed, and {len(indices)} planned.")
     seconds = (after - before for before, after in itertools.pairwise(ends))
     warming = sum(itertools.islice(seconds, len(warm_up)))
     passes = [

@@ -109,7 +109,7 @@ def _plan_point(config: ConfigDict, is_dry_run: bool) -> Plan:
 
 def _refuse_own_inputs(config: ConfigDict, workdir: Path) -> None:
     start = config.get("model", {}).get("pretrained")
-    if start and Path(start).resolve() == (workdir / publishing.MODEL).resolve():
+    if start and Path(start).expanduser().resolve() == (workdir / publishing.MODEL).resolve():
         raise UserError(f"This run would replace {start}, its own start. Use another workdir.")
     written = (path for pattern in _REPORT_FILES for path in workdir.glob(pattern))
     if source := first_replaced(written, _paths_in(config.to_dict())):

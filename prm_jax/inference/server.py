@@ -104,23 +104,28 @@ class ServerGenerator(CachedGenerator):
                     client.stopped.set()
                 progress.update()
 
-        # Daemons, so that a request that is still open does not keep the process alive.
-        count = min(self._server.concurrency, total)
-        threads = [threading.Thread(target=work, daemon=True) for _ in range(count)]
+        def work_until(done: threading.Event) -> None:
+            try:
+                work()
+            finally:
+                done.set()
+
+        # Not `join`, which takes a live thread for ended once a signal has interrupted it.
+        ends = [threading.Event() for _ in range(min(self._server.concurrency, total))]
         with (
             contextlib.closing(Client(self._server)) as client,
             tqdm.tqdm(desc="asking", total=total, leave=False, disable=None) as progress,
         ):
             try:
-                for thread in threads:
-                    thread.start()
-                for thread in threads:
-                    thread.join()
+                for end in ends:  # A daemon's open request does not keep the process alive.
+                    threading.Thread(target=work_until, args=[end], daemon=True).start()
+                for end in ends:
+                    end.wait()
             except KeyboardInterrupt:
                 client.stopped.set()
                 deadline = time.monotonic() + _GRACE_SECONDS
-                for thread in filter(threading.Thread.is_alive, threads):
-                    thread.join(max(0, deadline - time.monotonic()))
+                for end in ends:
+                    end.wait(max(0, deadline - time.monotonic()))
                 raise
         if faults:
             raise faults[0]

@@ -4,12 +4,16 @@ It does not import JAX, so that every command can run inside it.
 """
 
 import contextlib
+import os
 from collections.abc import Iterator
+
+import jax
 
 from prm_jax.errors import UserError
 from prm_jax.jobs.graph import Job
 
 # An allocation that fails in an earlier, asynchronous computation arrives without the first mark.
+_SHARE = "XLA_PYTHON_CLIENT_MEM_FRACTION"
 _MARKS = ("RESOURCE_EXHAUSTED", "Out of memory")
 
 _SHARDING_FLAGS = "spread the weights over devices with --fsdp or --tensor"
@@ -43,6 +47,8 @@ def _explaining(subject: str, advice: list[str]) -> Iterator[None]:
         if not lines:
             raise
         message = f"{subject} ran out of device memory: {lines[0].strip()}"
+        if jax.default_backend() == "gpu" and _SHARE not in os.environ:
+            advice = [f"set {_SHARE}=0.95, since JAX takes only 75% of a GPU's memory", *advice]
         if advice:
             message += "\nWhat helps:" + "".join(f"\n  - {item}" for item in advice)
         raise UserError(message) from error

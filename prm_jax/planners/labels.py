@@ -203,5 +203,7 @@ class LabelPlanner(RewardPlanner):
         elif "judge" in needs:
             arguments["judge"] = self._judge()
         if "judge" in needs and not isinstance(arguments.get("judge"), Job):
-            arguments["judge_settings"] = SampleSettings(max_tokens=config.judge.max_tokens)
+            arguments["judge_settings"] = SampleSettings(
+                max_tokens=config.judge.max_tokens, batch_size=sample.batch_size
+            )
         return arguments

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
+import prm_jax
 from prm_jax.cli import joining
 from prm_jax.model.folder import save_model
 from tests.launches import Launch
@@ -191,3 +192,22 @@ def test_hosts_are_looked_for_only_where_there_are_several(monkeypatch, variable
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
     assert joining.arguments(count, None, None) == expected
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["score --model={0}/plain/model", "sample --model={0}/backbone --samples=2 --max_tokens=4"],
+)
+def test_a_command_on_two_hosts_writes_the_file_of_one(run, tmp_path, command):
+    def start(out, log, *more):
+        flags = [f"--data={run.root}/data.jsonl", f"--out={tmp_path / out}", *more]
+        return Launch(command.format(run.root).split() + flags, tmp_path / log, run.root / "cache")
+
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        flags = ["--hosts=2", f"--coordinator=127.0.0.1:{free.getsockname()[1]}"]
+    launches = [start("two.jsonl", f"log{i}", *flags, f"--host={i}") for i in range(2)]
+    for status, said in [*(launch.end() for launch in launches), start("one.jsonl", "log").end()]:
+        assert status == 0, said
+    one, two = (prm_jax.read(tmp_path / name) for name in ("one.jsonl", "two.jsonl"))
+    assert len(one) == 24 and [s.steps for s in two] == [s.steps for s in one]
+    assert [s.score or 0 for s in two] == pytest.approx([s.score or 0 for s in one], abs=1e-5)

@@ -97,9 +97,11 @@ def test_a_sweep_without_validation_chooses_no_model(tmp_path, train):
     assert "no model is chosen" in out and not (tmp_path / "run" / "model").exists()
 
 
-def test_a_run_does_not_replace_the_model_that_it_starts_from(tmp_path, train):
-    status, _, err = train(f"--config.model.pretrained={tmp_path / 'run' / 'model'}")
-    assert status == 1 and "its own start" in err
+def test_a_run_does_not_replace_the_model_that_it_starts_from(tmp_path, train, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for start in (tmp_path / "run" / "model", "~/run/model"):
+        status, _, err = train(f"--config.model.pretrained={start}")
+        assert status == 1 and "its own start" in err
 
 
 def test_a_bad_row_is_refused_before_training(tmp_path, train):

@@ -3,6 +3,7 @@ import os
 import signal
 import sqlite3
 import threading
+import time
 
 import pytest
 
@@ -181,6 +182,21 @@ def test_a_signal_does_not_wait_for_a_server_that_is_silent(server, connect, mon
     left.set()
     connect().solve([START], 3, 0)
     assert len(server.requests) == 4  # The first answer was kept.
+
+
+def test_an_answer_that_comes_soon_after_a_signal_is_kept(server, connect, monkeypatch):
+    monkeypatch.setattr("prm_jax.inference.server._GRACE_SECONDS", 60)
+
+    def late(handler):
+        time.sleep(0.2)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGTERM)
+        time.sleep(0.2)
+        handler.send(200, completion("Late."))
+
+    server.faults = [late]
+    with pytest.raises(stopping.Stopped), stopping.on_signals(signal.SIGTERM):
+        connect().solve([START], 1, 0)
+    assert connect().solve([START], 1, 0)[0][0].steps == ("Late.",)
 
 
 def test_the_key_is_sent_and_never_kept_or_shown(server, connect, tmp_path, monkeypatch, caplog):

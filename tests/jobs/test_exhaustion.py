@@ -55,3 +55,13 @@ def test_a_command_is_advised_flags_that_it_has(cli, command):
 def test_other_errors_pass_unchanged():
     with pytest.raises(RuntimeError, match="shapes"), explaining_command_exhaustion("score"):
         raise RuntimeError("INVALID_ARGUMENT: shapes")
+
+
+def test_on_a_gpu_the_share_that_jax_leaves_unused_is_named(monkeypatch):
+    monkeypatch.setattr("jax.default_backend", lambda: "gpu")
+    monkeypatch.delenv("XLA_PYTHON_CLIENT_MEM_FRACTION", raising=False)
+    with (
+        pytest.raises(UserError, match="XLA_PYTHON_CLIENT_MEM_FRACTION=0.95"),
+        explaining_command_exhaustion("score"),
+    ):
+        raise RuntimeError("RESOURCE_EXHAUSTED: Out of memory allocating 9 bytes.")
