@@ -115,9 +115,10 @@ def _durations(workdir: Path, flags: list[str]) -> dict[str, float]:
     timed = workdir / "seconds.json"
     if timed.exists() and (stored := files.read_versioned(timed, 1))["flags"] == flags:
         return stored["seconds"]
-    shutil.rmtree(workdir, ignore_errors=True)
-    launch = Launch(workdir, flags)
-    launch.finish()
+    for _ in range(2):  # The first fills the cache of compiled programs, which later runs find.
+        shutil.rmtree(workdir, ignore_errors=True)
+        launch = Launch(workdir, flags)
+        launch.finish()
     begun = list(launch.begun)
     ends = [(workdir / "jobs" / job / "job.json").stat().st_mtime for job in begun]
     starts = [*launch.begun.values()]
