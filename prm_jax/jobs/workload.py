@@ -18,6 +18,7 @@ from prm_jax.model.lora import LoraSettings, is_adapter
 from prm_jax.model.outputs import reward_outputs
 from prm_jax.model.runtime import ROW_AXES, Runtime, abstract_mesh
 from prm_jax.supervision import Predictions, Supervision
+from prm_jax.training.frozen import can_narrow
 from prm_jax.training.language import LanguageBatch, LanguageLoss
 from prm_jax.training.reward import RewardBatch, RewardLoss
 from prm_jax.training.update import State, Updater
@@ -68,8 +69,9 @@ class Workload:
         parts: dict[bool, Weights] = {True: {}, False: {}}
         for path, shape in (shapes | added).items():
             sharding = runtime.weight_sharding(path, shape)
-            weight = jax.ShapeDtypeStruct(shape, jnp.float32, sharding=sharding)
-            parts[self._trains(path)][path] = weight
+            trains = self._trains(path)
+            dtype = self.dtype if self.optimizer and not trains and can_narrow(path) else "float32"
+            parts[trains][path] = jax.ShapeDtypeStruct(shape, dtype, sharding=sharding)
         return parts[True], parts[False]
 
     def resident(self, mesh: Mesh) -> tuple[State | None, Weights]:

@@ -13,6 +13,7 @@ from prm_jax.model.decoder import Params
 from prm_jax.model.model import Model
 from prm_jax.training.batches import Examples
 from prm_jax.training.checkpoints import Checkpoints, DamagedError
+from prm_jax.training.frozen import narrow, widen
 from prm_jax.training.metrics import MetricLog
 from prm_jax.training.run import Run
 from prm_jax.training.settings import TrainSettings
@@ -40,7 +41,7 @@ def train(
     """Trains `model`, going on from the newest checkpoint in `folder` if there is one.
 
     Args:
-      consume: Takes the trained weights out of `model.params`, which saves a copy of them.
+      consume: Takes the weights out of `model.params`, which saves a copy of them.
     """
     updater = Updater(
         loss,
@@ -63,8 +64,8 @@ def train(
         step, state = checkpoints.resume()
         state = state or updater.init({path: model.params[path] for path in trainable})
         if consume:  # Dropped and not deleted, since a frozen reference can share their buffers.
-            for path in trainable:
-                del model.params[path]
+            model.params.clear()
+        narrow(frozen, model.decoder.runtime.dtype)
         log = stack.enter_context(contextlib.closing(MetricLog(folder, step)))
         hidden = None if hosts.is_first() else True
         progress = stack.enter_context(
@@ -86,6 +87,7 @@ def train(
                     f"{error} It was the best. Delete {folder} to train anew."
                 ) from error
         checkpoints.finish({kept, steps})
+    widen(frozen)
     return Trained(state.params | frozen, steps, kept, log.held_out_losses.get(kept))
 
 

@@ -71,6 +71,8 @@ def test_all_that_stays_on_a_device_is_counted(backbone, compiled):
     adapters = LAYERS * 4 * (9 * WIDTH + 2 * 256 + 3 * MLP)
     with_lora = REWARD_MODEL + 3 * adapters + 2 * (WIDTH + 1) + steps
     assert floats(training(backbone, rank=4)) == with_lora
+    narrow = training(backbone, rank=4, runtime=dataclasses.replace(ONE, dtype="bfloat16"))
+    assert floats(narrow) == with_lora - LAYERS * MATRICES // 2
     assert floats(job(training(backbone, "implicit"), ScoreSettings())) == 2 * LANGUAGE_MODEL
     guide = {"reward_model": training(backbone), "scoring": ScoreSettings()}
     search = job(backbone, SampleSettings(), search_settings=SearchSettings(), **guide)

@@ -157,6 +157,26 @@ def test_consumed_weights_are_freed_and_others_are_left_alone(reference, tmp_pat
     jax.tree.map(np.testing.assert_array_equal, trained.params, reference[0].params)
 
 
+def test_frozen_weights_are_held_in_bfloat16_where_that_loses_nothing(tmp_path, monkeypatch):
+    model = tiny_model(PROCESS.readout, dtype="bfloat16")
+    exact, inexact = (f"layers_0/mlp/{name}_proj/kernel" for name in ("up", "down"))
+    model.params[exact] = model.params[exact].astype("bfloat16").astype("float32")
+    update, held = Updater.update, set()
+
+    def watching(self, state, frozen, *rest):
+        held.add((frozen[exact].dtype.name, frozen[inexact].dtype.name))
+        return update(self, state, frozen, *rest)
+
+    monkeypatch.setattr(Updater, "update", watching)
+    settings = dataclasses.replace(SETTINGS, frozen_layers=1)
+    examples = reward_examples(SOLUTIONS, model.renderer, PROCESS, settings)
+    loss = RewardLoss(model.decoder, PROCESS)
+    trained = loop.train(model, loss, examples, None, settings, 0, tmp_path)
+    assert held == {("bfloat16", "float32")}
+    for path in (exact, inexact):
+        np.testing.assert_array_equal(trained.params[path], model.params[path], strict=True)
+
+
 def test_divergence_stops_with_the_step(tmp_path):
     with pytest.raises(UserError, match="diverged at update"):
         train(tmp_path, learning_rate=1e38)
