@@ -1,7 +1,4 @@
-"""Turns a device's refusal to allocate into a message that names the settings that help.
-
-It does not import JAX, so that every command can run inside it.
-"""
+"""Turns a device's refusal to allocate into a message that names the settings that help."""
 
 import contextlib
 import os
@@ -13,8 +10,8 @@ from prm_jax.errors import UserError
 from prm_jax.jobs.graph import Job
 
 # An allocation that fails in an earlier, asynchronous computation arrives without the first mark.
-_SHARE = "XLA_PYTHON_CLIENT_MEM_FRACTION"
 _MARKS = ("RESOURCE_EXHAUSTED", "Out of memory")
+_SHARE = "XLA_PYTHON_CLIENT_MEM_FRACTION"
 
 _SHARDING_FLAGS = "spread the weights over devices with --fsdp or --tensor"
 _DECODING_FLAGS = "lower --batch_size or --max_tokens"
