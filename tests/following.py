@@ -58,15 +58,10 @@ def small(command, *flags):
         flags = [re.sub(r"^(--config\.seeds)=.*", r"\1=0", flag) for flag in flags]
         keys = {}
     keys |= {"runtime.data": 1, "train.optimizer": "adamw"}  # Muon takes long to compile.
-    if "generator.train.optimizer" in _keys(flags):
+    (name,) = (flag.removeprefix("--config=") for flag in flags if flag.startswith("--config="))
+    if "train" in load_config(name).get("generator", {}):
         keys["generator.train.optimizer"] = "adamw"
     return [command, *flags, *(f"--config.{key}={value}" for key, value in keys.items())]
-
-
-def _keys(flags):
-    (name,) = (flag.removeprefix("--config=") for flag in flags if flag.startswith("--config="))
-    generator = load_config(name).get("generator", {})
-    return ["generator.train.optimizer"] if "train" in generator else []
 
 
 class Reader:

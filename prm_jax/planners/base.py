@@ -127,5 +127,4 @@ def _dtype(settings: RuntimeSettings) -> str:
     settings.mesh_shape(devices)
     if (platform, devices) == (jax.default_backend(), jax.device_count()):
         return Runtime.create(settings).dtype
-    usual = "float32" if platform == "cpu" else "bfloat16"
-    return usual if settings.dtype == "auto" else settings.dtype
+    return settings.dtype_on(platform)
