@@ -27,7 +27,7 @@ _MAKE_MODEL = """
 import pathlib, sys
 from prm_jax.model.backbone import Backbone
 from prm_jax.model.folder import save_model
-from prm_jax.model.heads import Readout
+from prm_jax.model.readout import Readout
 from prm_jax.model.runtime import Runtime
 
 model = Backbone(width=32, layers=2, mlp_width=64).open(Runtime.create(), 0)

@@ -12,11 +12,14 @@ def get_config(scale: str = "demo") -> ConfigDict:
     config = plans.reward_config(scale)
     config.experiment = "active_learning"
     del config.arms, config.outcome, config.outcome_data, config.outcome_epochs
-    config.strategies = ("convincing", "uncertain")  # Each is compared with `uniform`.
+    config.strategies = ("convincing", "uncertain", "disagreement")  # Each against `uniform`.
+    config.ensemble = plans.SupervisionSection({"name": "ensemble"})  # Selects by disagreement.
     config.selector_samples = 1  # Labelled solutions a problem that train the selector.
     config.retrain = False  # Each size adds to the last one's choice, with that model as selector.
     config.labeler.update(name="reward_model", wrong_above=0.2)
     # `sizes` are the solutions that are labelled a problem, of the `pools.train_samples`.
+    if scale in ("smoke", "demo"):
+        config.ensemble.update(members=8, hidden=32)  # Smaller than the model.
     if scale == "smoke":
         config.update(sizes=(1, 2), learning_rates=(1e-2,))
     elif scale == "demo":

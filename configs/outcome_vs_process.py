@@ -10,6 +10,7 @@ from ml_collections import ConfigDict
 
 from prm_jax import (
     Backbone,
+    JudgeSettings,
     LoraSettings,
     RuntimeSettings,
     SampleSettings,
@@ -74,7 +75,7 @@ def _demo() -> ConfigDict:
     config.pools.labelled_samples = 8  # Of each problem, for held-out loss and step metrics.
 
     # The reward models.
-    config.arms = ("process", "outcome")
+    config.arms = ("process", "outcome")  # Any of these and `judge`.
     config.process = plans.SupervisionSection({"name": "process"})
     config.outcome = plans.SupervisionSection({"name": "outcome"})
     config.outcome_data = "same"  # Or `samples`: the generator's, while process has `data.train`.
@@ -105,8 +106,10 @@ def _demo() -> ConfigDict:
     config.server = section(ServerSettings())  # With a URL, its generator.
     config.judge = ConfigDict({"pretrained": "", "server": section(ServerSettings())})
     config.judge.max_tokens = 1024  # Of a reply, which checks each step before its verdict.
+    config.judge.thinking = "auto"
+    config.judge.scoring = section(JudgeSettings())  # Where the judge stands for a reward model.
     config.large = ConfigDict()  # Its reward model.
-    config.large.reward_model = ""  # A finished one, in place of all below.
+    config.large.reward_model = ""  # A finished one or `judge`, in place of all below.
     config.large.model = section(Backbone(width=96, layers=3, heads=6, mlp_width=192))
     config.large.data = ""  # If empty, checked samples of a generator of its own size.
     config.large.problems, config.large.samples = 6_000, 4

@@ -12,6 +12,7 @@ def get_config(scale: str = "demo") -> ConfigDict:
     config.search = plans.section(SearchSettings(width=4, max_steps=40, max_step_tokens=256))
     del config.search.method, config.search.n  # The arms and `n` set them.
     config.search_problems = 0  # A seeded subset of the test problems; 0 is all.
+    config.guide = "process"  # Or `judge`.
     config.pick = "best"  # Or `weighted`: a vote in which each solution counts by its score.
     if scale == "smoke":
         config.update(n=(2, 4), search_problems=8)

@@ -12,6 +12,10 @@ _METHODS = [  # Each row's name, supervision and labeler.
     ("mixed", {"name": "mixed", "outcome_weight": 0.5}, _GIVEN),
     ("pqm", {"name": "pqm", "zeta": 4.0}, _GIVEN),
     ("implicit", {"name": "implicit", "beta": 0.05}, _GIVEN),
+    ("step_pairs", {"name": "step_pairs"}, _GIVEN),
+    ("temporal_difference", {"name": "temporal_difference", "discount": 0.8}, _GIVEN),
+    ("ensemble", {"name": "ensemble", "members": 32, "hidden": 128}, _GIVEN),
+    ("verifier", {"name": "verifier"}, _GIVEN),
     ("math_shepherd", {"name": "soft"}, {"name": "rollouts", "rollouts": 8, "soft": False}),
     ("math_shepherd_soft", {"name": "soft"}, {"name": "rollouts", "rollouts": 8, "soft": True}),
     ("omega_prm", _HARD, {"name": "bisection", "rollouts": 8}),
@@ -36,6 +40,8 @@ def get_config(scale: str = "demo") -> ConfigDict:
     config.own_labeler = plans.LabelerSection({"name": ""})  # Likewise, under process supervision.
     if scale in ("smoke", "demo"):
         config.method.implicit.supervision.beta = 0.5  # The better of two on validation problems.
+        config.method.ensemble.supervision.update(members=8, hidden=32)  # Smaller than the model.
+        config.method.verifier.supervision.question = "?"  # This tokenizer spells words out.
     if scale == "smoke":
         config.learning_rates = (1e-2,)
         config.pools.train_problems = 12
@@ -53,7 +59,7 @@ def get_config(scale: str = "demo") -> ConfigDict:
         config.train.update(steps=16, frozen_layers=26)
         config.method.confidence.labeler = plans.LabelerSection(_GIVEN)
         # So small a model seldom ends a rollout, and is no judge: the other rows need a server.
-        config.methods = (*config.methods[:5], "confidence")
+        config.methods = (*config.methods[:9], "confidence")
     elif scale == "full":
         config.data.train = ""
         config.labeler.update(name="reward_model", wrong_above=0.2)

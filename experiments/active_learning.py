@@ -28,13 +28,17 @@ def plan(config: ConfigDict) -> plans.Plan:
     planner, supervision = plans.RewardPlanner(config), Plugin.from_section(config.process)
     sets, sizes = planner.sets(), planner.sizes()
 
-    def train(solutions: Mapping[int, Job], tag: str) -> Mapping[int, Job]:
-        return planner.train(planner.label(sets._replace(train=solutions)), supervision, tag)
+    def train(
+        solutions: Mapping[int, Job], tag: str, by: Plugin = supervision
+    ) -> Mapping[int, Job]:
+        return planner.train(planner.label(sets._replace(train=solutions)), by, tag)
 
     first = planner.choose(sets.train, config.selector_samples, "uniform")
     jobs = Jobs({strategy: {} for strategy in ("uniform", *config.strategies)}, [])
     for strategy, trials in jobs.trials.items():
-        selector = train(first, f"uniform{config.selector_samples}")
+        # Only the selector is an ensemble, so that the arms differ in their data alone.
+        by = Plugin.from_section(config.ensemble) if strategy == "disagreement" else supervision
+        selector = train(first, f"uniform{config.selector_samples}", by)
         earlier: Mapping[int, Job] = {}
         for size in sizes:
             pool = sets.train if strategy == "uniform" else planner.score(selector, sets.train)
@@ -42,7 +46,7 @@ def plan(config: ConfigDict) -> plans.Plan:
             trials[size] = planner.trial(strategy, train(chosen, tag), x=size)
             jobs.chosen.append((trials[size], planner.describe(chosen, tag)))
             if config.retrain and strategy != "uniform":
-                selector, earlier = trials[size].models, chosen
+                selector, earlier = train(chosen, tag, by), chosen
     return plans.make_plan(jobs, tables, viewed=[one[sizes[-1]] for one in jobs.trials.values()])
 
 

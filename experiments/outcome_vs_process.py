@@ -14,6 +14,7 @@ from prm_jax import evaluation, plans
 from prm_jax.plans import Curve, Job, Measurements, Published, Result, Table, Trial
 
 _DIFFERENCES = [("process", "outcome"), ("process", "majority"), ("outcome", "majority")]
+_DIFFERENCES += [("process", "judge"), ("judge", "majority")]
 _FIGURE_3 = Published(
     "Lightman et al., Let's Verify Step by Step, Figure 3 (GPT-4, MATH-500)",
     [
@@ -55,7 +56,8 @@ def plan(config: ConfigDict) -> plans.Plan:
         if process and arm != "process":
             aurocs[f"process-{arm}"] = planner.step_auroc(f"process-{arm}", process, minus=other)
 
-    names = {arm: config[arm].name for arm in trials if config[arm].name != arm}
+    names = {arm: config[arm].name for arm in trials if arm != "judge"}
+    names = {arm: name for arm, name in names.items() if name != arm}
     notes = [f"Arm `{arm}` trains with the supervision `{name}`." for arm, name in names.items()]
     jobs = Jobs(trials, curves, votes, aurocs, lengths)
     return plans.make_plan(jobs, tables, viewed=trials.values(), notes=notes)

@@ -46,8 +46,13 @@ def plan(config: ConfigDict) -> plans.Plan:
         raise UserError("A search needs a generator: with data.train, also set task.name.")
     if config.data.pool:
         raise UserError("A search is compared with its own generator's samples: unset data.pool.")
+    if config.guide not in ("process", "judge"):
+        raise plans.unknown_name("guide", config.guide, ["process", "judge"])
 
-    models = planner.train(planner.label(planner.sets()), Plugin.from_section(config.process))
+    if config.guide == "judge":
+        models = planner.judges()
+    else:
+        models = planner.train(planner.label(planner.sets()), Plugin.from_section(config.process))
     samples, pick = planner.search_baseline(models), _PICKS[config.pick][0]
     points: dict[str, dict[int, Point]] = {arm: {} for arm in _ARMS}
     for n in sorted(set(config.n)):

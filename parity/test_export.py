@@ -9,8 +9,8 @@ import pytest
 from parity.tiny_torch import SOLUTIONS, one_device, random_model
 from prm_jax.cli.main import main
 from prm_jax.model.folder import load_model, save_model
-from prm_jax.model.heads import Readout
 from prm_jax.model.lora import LoraSettings
+from prm_jax.model.readout import Readout
 from prm_jax.records import Solution
 from prm_jax.scoring.scorer import score
 from prm_jax.supervision import load_supervision

@@ -39,6 +39,8 @@ if TYPE_CHECKING:
     from prm_jax.model.model import Model
     from prm_jax.model.runtime import Runtime, RuntimeSettings
     from prm_jax.pipelines.running import Results, run
+    from prm_jax.scoring.judge_settings import JudgeSettings
+    from prm_jax.scoring.loading import load_judge
     from prm_jax.scoring.scorer import Scorer, ScoreSettings, load_scorer, score
     from prm_jax.searching.search import SearchSettings, search
     from prm_jax.training.reward_model import train
@@ -48,6 +50,7 @@ __all__ = [
     "Backbone",
     "Estimate",
     "Generator",
+    "JudgeSettings",
     "LoraSettings",
     "Model",
     "Problem",
@@ -66,6 +69,7 @@ __all__ = [
     "evaluate",
     "label",
     "load_generator",
+    "load_judge",
     "load_reward_model",
     "load_scorer",
     "read",
@@ -82,6 +86,7 @@ _MODULE_OF = {
     "Backbone": "model.backbone",
     "Estimate": "evaluation",
     "Generator": "generation.generator",
+    "JudgeSettings": "scoring.judge_settings",
     "LoraSettings": "model.lora",
     "Model": "model.model",
     "Results": "pipelines.running",
@@ -96,6 +101,7 @@ _MODULE_OF = {
     "evaluate": "evaluation.evaluating",
     "label": "labelers.labelling",
     "load_generator": "generation.sampling",
+    "load_judge": "scoring.loading",
     "load_reward_model": "model.folder",
     "load_scorer": "scoring.scorer",
     "run": "pipelines.running",
@@ -121,7 +127,8 @@ def read(source: "Source", **options: Any) -> list[Solution]:
     """Returns the solutions of a source in any known layout.
 
     Args:
-      source: A path, a glob, `tfds:NAME/SPLIT`, a Hugging Face `Dataset`, or any iterable of dicts.
+      source: A path, a glob, `hf:OWNER/NAME/SPLIT`, `hf://datasets/...`, `tfds:NAME/SPLIT`, a
+        Hugging Face `Dataset`, or any iterable of dicts.
       options: `format`, `split`, `columns`, `zero_means`, `paper_filter` and `pad_to`, which work
         as the commands' flags of those names do.
     """

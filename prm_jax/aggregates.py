@@ -6,7 +6,9 @@ from collections.abc import Callable, Sequence
 
 from prm_jax.errors import unknown_name
 
-AGGREGATES: dict[str, Callable[[Sequence[float]], float]] = {
+Aggregate = Callable[[Sequence[float]], float]
+
+AGGREGATES: dict[str, Aggregate] = {
     "product": math.prod,
     "minimum": min,
     "mean": statistics.fmean,
@@ -14,11 +16,11 @@ AGGREGATES: dict[str, Callable[[Sequence[float]], float]] = {
 }
 
 
-def aggregate(step_scores: Sequence[float | None], name: str) -> float:
+def aggregate(step_scores: Sequence[float | None], name: str | Aggregate) -> float:
     """Returns the solution's score. With an unscored step it is 0, so a prefix cannot rank it."""
-    if name not in AGGREGATES:
+    if isinstance(name, str) and name not in AGGREGATES:
         raise unknown_name("aggregate", name, AGGREGATES)
     scored = [score for score in step_scores if score is not None]
     if not scored or len(scored) < len(step_scores):
         return 0.0
-    return float(AGGREGATES[name](scored))
+    return float((AGGREGATES[name] if isinstance(name, str) else name)(scored))

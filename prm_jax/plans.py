@@ -16,6 +16,7 @@ from prm_jax.pipelines.config import (
     TeacherSection,
     section,
 )
+from prm_jax.pipelines.leaderboard.planner import LeaderboardPlanner
 from prm_jax.pipelines.plan import Plan
 from prm_jax.pipelines.plugin import Plugin
 from prm_jax.pipelines.rewards.generators import GeneratorPlanner
@@ -35,6 +36,7 @@ __all__ = [
     "GraderSection",
     "Job",
     "LabelerSection",
+    "LeaderboardPlanner",
     "LostError",
     "Measurements",
     "Plan",

@@ -86,7 +86,11 @@ def build_from(module: ModuleType, folder: str, name: str, options: dict[str, An
     values = {k: tuple(v) if isinstance(v, list) else v for k, v in (defaults | options).items()}
     # The same supervision again lets a sweep reuse one compiled step. Other kinds may hold what
     # they have read from files, which can change.
-    return (_build_once if folder == "supervision" else _build)(module, **values)
+    if folder != "supervision":
+        return _build(module, **values)
+    built = _build_once(module, **values)
+    # A folder that is saved says which variant has the code of its head.
+    return built.made_by(name, values) if hasattr(built, "made_by") else built
 
 
 def parse_like(text: str, like: Any) -> Any:

@@ -9,6 +9,12 @@ from prm_jax.errors import UserError
 NEUTRAL: Final = "neutral"
 LABEL_CLASSES = ("positive", NEUTRAL, "negative")
 
+# The keys of `extra` that a scorer sets. The next scorer replaces them all.
+SCORER_KEYS = (
+    *("truncated", "step_uncertainty", "trained_on"),
+    *("unreadable", "judge_replies", "judge_tokens"),
+)
+
 # The probability that a step is right (1.0, 0.0 or between), neutral, or unlabelled.
 Label = float | Literal["neutral"] | None
 
@@ -58,6 +64,12 @@ class Solution:
     def error(self, cause: str) -> UserError:
         """Returns an error that says where this solution came from."""
         return UserError(f"{self.origin}: {cause}" if self.origin else cause)
+
+    def scored(self, step_scores: Iterable[float | None], score: float, **marks: Any) -> "Solution":
+        """Returns it with these scores, and with `marks` in place of any earlier `SCORER_KEYS`."""
+        extra = {key: value for key, value in self.extra.items() if key not in SCORER_KEYS}
+        extra |= {key: value for key, value in marks.items() if value is not None}
+        return dataclasses.replace(self, step_scores=tuple(step_scores), score=score, extra=extra)
 
     @property
     def weights(self) -> tuple[float, ...]:

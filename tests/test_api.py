@@ -7,7 +7,7 @@ import pytest
 
 import prm_jax
 from prm_jax.model.folder import save_model
-from prm_jax.model.heads import Readout
+from prm_jax.model.readout import Readout
 from tests.tiny import B, tiny_model
 
 ROOT = Path(__file__).parents[1]

@@ -8,15 +8,17 @@ Examples:
   prm-jax label --data=pool.jsonl --out=to_rate.jsonl --select=2 --model=runs/prm/model
 """
 
+import contextlib
 import functools
 import json
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from absl import flags
 
 from prm_jax import plugins
-from prm_jax.cli import data_flags, kept_answers, model_flags, unused_flags
+from prm_jax.cli import data_flags, judge_flags, kept_answers, model_flags, unused_flags
 from prm_jax.cli.flag_set import FlagSet, settings_of
 from prm_jax.cli.plugin_flags import define_grader_flags, define_plugin_flags, plugin_options
 from prm_jax.data import readers
@@ -28,13 +30,14 @@ from prm_jax.labelers import Labeler, choosing
 from prm_jax.labelers.labelling import ERROR_RATES, MODELS, label
 from prm_jax.labelers.loading import load_labeler
 from prm_jax.records import Solution
+from prm_jax.scoring.scorer import Scorer
 from prm_jax.system.files import check_writable
 
 # The flags that give each model of `prm_jax.label`: a local one, and then any server.
 _FLAGS = {
     "generator": ("model", "server"),
     "judge": ("judge", "judge_server"),
-    "reward_model": ("model",),
+    "reward_model": ("model", "judge", "judge_server"),
 }
 _ADVICE = """\
 Replace each null in `labels` by 1 (right), 0 (wrong) or "neutral". Steps after the first wrong one
@@ -47,7 +50,6 @@ def define_flags(flag_set: FlagSet) -> None:
     define_plugin_flags(flag_set, "labeler", "Who judges the steps.")
     purpose = "The generator or the reward model, as the labeler needs: a folder or a hub name."
     flag_set.add("model", "", purpose)
-    flag_set.add("judge", "", "The model that judges, if not --model: a folder or a hub name.")
     define_plugin_flags(flag_set, "task", "For a labeler that asks the task, such as checker.")
     define_grader_flags(flag_set)
     data_flags.define_json_flag(flag_set)
@@ -59,7 +61,7 @@ def define_flags(flag_set: FlagSet) -> None:
     model_flags.define_length_flag(flag_set)
     model_flags.define_reward_flags(flag_set)
     model_flags.define_generator_flags(flag_set)
-    model_flags.define_server_flags(flag_set, "judge_server", "A server in place of --judge")
+    judge_flags.define_flags(flag_set, "The model that judges or scores, if not --model")
     data_flags.define_reading_flags(flag_set)
     model_flags.define_runtime_flags(flag_set)
 
@@ -96,8 +98,9 @@ def _label(flag_values: flags.FlagValues, options: dict[str, dict], out: Path) -
         solutions, _ = grade_where(solutions, lambda x: x.correct is not None and needs_verdict(x))
     run = functools.partial(label, solutions, labeler, task=task, seed=flag_values.seed)
     if labeler.needs in ("", "reward_model"):
-        labelled = run(reward_model=model_flags.open_scorer(flag_values) if labeler.needs else None)
-        write_solutions(out, labelled)
+        with _scorer(flag_values, out) as open_scorer:
+            labelled = run(reward_model=open_scorer() if labeler.needs else None)
+            write_solutions(out, labelled)
         return labelled.figures
     models: dict[str, Any] = {
         "generator": model_flags.model_or_server(flag_values, *_FLAGS["generator"]),
@@ -113,6 +116,16 @@ def _label(flag_values: flags.FlagValues, options: dict[str, dict], out: Path) -
     if (failed := labelled.figures.get("failed_answers")) and failed == labelled.figures["answers"]:
         raise UserError(f"The model answered no request, so {out} has none of its labels.")
     return labelled.figures
+
+
+@contextlib.contextmanager
+def _scorer(flag_values: flags.FlagValues, out: Path) -> Iterator[Callable[[], Scorer]]:
+    """Yields what opens the reward model, or the judge whose answers are kept meanwhile."""
+    is_judged = judge_flags.is_given(flag_values)
+    with (
+        kept_answers.cache_folder(flag_values, out) if is_judged else contextlib.nullcontext() as x
+    ):
+        yield functools.partial(judge_flags.open_scorer, flag_values, x)
 
 
 def _labeler(flag_values: flags.FlagValues, options: dict[str, Any]) -> Labeler:
@@ -134,8 +147,9 @@ def _select(flag_values: flags.FlagValues, out: Path) -> dict[str, Any]:
         raise UserError(f"{out} exists, and may hold ratings. Remove it or choose another name.")
 
     def score(solutions: list[Solution]) -> list[Solution]:
-        if flag_values.model:
-            return model_flags.open_scorer(flag_values).score(solutions)
+        if flag_values.model or judge_flags.is_given(flag_values):
+            with _scorer(flag_values, out) as open_scorer:
+                return open_scorer().score(solutions)
         if all(one.score is None and one.step_scores is None for one in solutions):
             raise UserError(f"{flag_values.data} has no scores: give a reward model as --model.")
         return solutions

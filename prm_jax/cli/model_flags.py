@@ -35,7 +35,7 @@ def runtime_settings(flag_values: flags.FlagValues) -> RuntimeSettings:
 
 
 def define_model_flag(flag_set: FlagSet) -> None:
-    flag_set.add("model", "", "The reward model: a folder or a hub name.", required=True)
+    flag_set.add("model", "", "The reward model: a folder or a hub name.")
 
 
 def define_reward_flags(flag_set: FlagSet) -> None:
@@ -47,6 +47,7 @@ def define_reward_flags(flag_set: FlagSet) -> None:
     purpose = "For a classifier with unclear class names: those of a right step, as A or A,B."
     add("right_classes", "", purpose)
     add("base", "", "For adapters or a lone head whose base has moved: where it is now.")
+    add("supervision", "", "For a model with a head of your own: the variant's file, which is run.")
 
 
 def define_length_flag(flag_set: FlagSet) -> None:
@@ -64,6 +65,7 @@ def open_reward_model(
         base=flag_values.base,
         compact=compact,
         states=states,
+        supervision=flag_values.supervision,
         right_classes=flag_values.right_classes.split(",") if flag_values.right_classes else (),
     )
     return model.with_aggregate(flag_values.aggregate) if flag_values.aggregate else model
@@ -87,9 +89,14 @@ def define_generator_flags(flag_set: FlagSet) -> None:
     add = flag_set.under(_GENERATING)
     add("examples", "", "A file of worked solutions to put before each problem.")
     add("shots", 4, "How many of those examples.")
-    purpose = "The folder that keeps the model's answers. By default OUT.cache, whose answers "
-    add("cache", "", f"{purpose}from a server count only until the command has finished.")
+    define_cache_flag(flag_set)
     define_server_flags(flag_set, "server", "A server in place of --model")
+
+
+def define_cache_flag(flag_set: FlagSet) -> None:
+    purpose = "The folder that keeps the model's answers. By default OUT.cache, whose answers "
+    purpose += "from a server count only until the command has finished."
+    flag_set.add("cache", "", purpose, heading=_GENERATING)
 
 
 def define_server_flags(flag_set: FlagSet, name: str, heading: str) -> None:

@@ -18,7 +18,7 @@ from prm_jax.cli.data_flags import read_options, refuse_input
 from prm_jax.cli.flag_set import FlagSet
 from prm_jax.errors import UserError
 from prm_jax.evaluation.scorers import named_sources
-from prm_jax.report.evaluated import write_evaluation
+from prm_jax.report.evaluated import files_beside, write_evaluation
 from prm_jax.report.writing import rewrite_reports
 
 
@@ -41,21 +41,22 @@ def main(flag_values: flags.FlagValues) -> None:
     elif flag_values.data and flag_values.out and not flag_values.name:
         typed = [f"--{name}={flag_values[name].value}" for name in given]
         command = shlex.join(["prm-jax", "report", *typed])
-        print(f"Report: {_report_on_files(flag_values, command)}")
+        out, *beside = _report_on_files(flag_values, command)
+        print(*(f"Its first table: {path}" for path in beside), f"Report: {out}", sep="\n")
     else:
         raise flags.Error("Pass --workdir=DIR, or --data=FILE with --out=FILE.html.")
 
 
-def _report_on_files(flag_values: flags.FlagValues, command: str) -> Path:
+def _report_on_files(flag_values: flags.FlagValues, command: str) -> list[Path]:
     out = Path(flag_values.out).expanduser()
     if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
         raise UserError(f"--out must name an .html file; got {out}.")
-    refuse_input([out], flag_values)
+    refuse_input([out, *files_beside(out).values()], flag_values)
     options = read_options(flag_values)
     named = named_sources(flag_values.data, options)
     sources = dict(zip(_short_names(list(named)), named.values(), strict=True))
-    write_evaluation(out, evaluate.evaluate_by_flags(flag_values, sources), options, command)
-    return out
+    evaluation = evaluate.evaluate_by_flags(flag_values, sources)
+    return [out, *write_evaluation(out, evaluation, options, command)]
 
 
 def _short_names(paths: Sequence[str]) -> list[str]:

@@ -2,15 +2,20 @@
 
 A command that was stopped goes on where it was.
 
-Example:
+Examples:
   prm-jax score --model=runs/prm/model --data=pool.jsonl --out=scored.jsonl
+  prm-jax score --judge_server=http://127.0.0.1:8080/v1 --votes=8 --data=pool.jsonl \\
+      --out=scored.jsonl
 """
 
 import collections
+from pathlib import Path
+from typing import Any
 
 from absl import flags
 
-from prm_jax.cli import data_flags, joining, model_flags
+from prm_jax import plugins
+from prm_jax.cli import data_flags, joining, judge_flags, kept_answers, model_flags, unused_flags
 from prm_jax.cli.flag_set import FlagSet, settings_of
 from prm_jax.data.progress import KEEP_HELP, Keep
 from prm_jax.errors import UserError
@@ -18,7 +23,7 @@ from prm_jax.jobs.graph import describe
 from prm_jax.model import hub
 from prm_jax.model.runtime import Runtime
 from prm_jax.scoring.scorer import ScoreSettings
-from prm_jax.scoring.stream import resume_together, score_stream
+from prm_jax.scoring.stream import resume_together, score_chunks, score_stream
 from prm_jax.system import hosts
 
 _RELEASED_LIMIT = 8192  # The default --max_length of release 0.1.0.
@@ -33,6 +38,9 @@ def define_flags(flag_set: FlagSet) -> None:
     model_flags.define_length_flag(flag_set)
     model_flags.define_reward_flags(flag_set)
     flag_set.add_settings(ScoreSettings, "Batches", ("row_length", "batch_tokens", "packing"))
+    judge_flags.define_flags(flag_set)
+    model_flags.define_sampling_flags(flag_set)
+    model_flags.define_cache_flag(flag_set)
     data_flags.define_reading_flags(flag_set)
     model_flags.define_runtime_flags(flag_set)
     joining.define_flags(flag_set)
@@ -40,24 +48,56 @@ def define_flags(flag_set: FlagSet) -> None:
 
 def main(flag_values: flags.FlagValues) -> None:
     # Whatever is cheap to check comes before the model, which can take minutes to load.
+    judge_flags.check_one_scorer(flag_values)
+    unused_flags.check_score(flag_values)
     out = data_flags.out_path(flag_values)
-    settings = settings_of(flag_values, ScoreSettings)
-    runtime = Runtime.create(model_flags.runtime_settings(flag_values))
+    run = _by_judge if judge_flags.is_given(flag_values) else _by_model
     with data_flags.open_input(flag_values) as data:
         has_steps = collections.Counter(bool(solution.steps) for solution in data.first_pass())
         if not has_steps[True]:
             raise UserError(f"{flag_values.data} has no solutions to score.")
-        reading = [flag_values[name].value for name in ("family", "separator", "aggregate")]
-        reading += filter(None, [flag_values.right_classes])
-        model = [hub.revision(flag_values.model), *reading, runtime.dtype]
-        identity, lengths = ["score", data.identity, model], describe(settings)
-        released = lengths | {"max_length": settings.max_length or _RELEASED_LIMIT}
-        keep = Keep(data.later_pass, [*identity, released]) if flag_values.keep_stale else None
-        with resume_together(out, [*identity, lengths], keep) as progress:
-            opened = model_flags.open_reward_model(flag_values, runtime, True, flag_values.states)
-            score_stream(opened, data.later_pass, settings, progress, total=has_steps.total())
+        lines = run(flag_values, data, out, has_steps.total())
     if hosts.is_first():
-        print(f"Wrote {progress.done:,} scored rows to {out}")
-        if truncated := progress.counts["truncated"]:
-            limit = settings.describe_limit(opened)
-            print(f"{truncated:,} exceed {limit}, are marked `truncated`, and score 0")
+        print(f"Wrote {has_steps.total():,} scored rows to {out}", *lines, sep="\n")
+
+
+def _by_model(flag_values: flags.FlagValues, data: Any, out: Path, total: int) -> list[str]:
+    """Writes the scored rows, and returns what there is to say about them."""
+    settings = settings_of(flag_values, ScoreSettings)
+    runtime = Runtime.create(model_flags.runtime_settings(flag_values))
+    reading = [flag_values[name].value for name in ("family", "separator", "aggregate")]
+    reading += filter(None, [flag_values.right_classes])
+    if flag_values.supervision:
+        reading += plugins.source_hashes("supervision", flag_values.supervision)
+    model = [hub.revision(flag_values.model), *reading, runtime.dtype]
+    identity, lengths = ["score", data.identity, model], describe(settings)
+    released = lengths | {"max_length": settings.max_length or _RELEASED_LIMIT}
+    keep = Keep(data.later_pass, [*identity, released]) if flag_values.keep_stale else None
+    with resume_together(out, [*identity, lengths], keep) as progress:
+        opened = model_flags.open_reward_model(flag_values, runtime, True, flag_values.states)
+        score_stream(opened, data.later_pass, settings, progress, total=total)
+    if not (truncated := progress.counts["truncated"]):
+        return []
+    limit = settings.describe_limit(opened)
+    return [f"{truncated:,} exceed {limit}, are marked `truncated`, and score 0"]
+
+
+def _by_judge(flag_values: flags.FlagValues, data: Any, out: Path, total: int) -> list[str]:
+    """Does what `_by_model` does, with a language model."""
+    judge = model_flags.model_or_server(flag_values, "judge", "judge_server")
+    settings = [judge, *judge_flags.settings(flag_values), flag_values.seed, flag_values.dtype]
+    identity = ["score", data.identity, describe(settings)]
+    keep = Keep(data.later_pass) if flag_values.keep_stale else None
+    with (
+        kept_answers.cache_folder(flag_values, out) as cache,
+        resume_together(out, identity, keep) as progress,
+    ):
+        scorer = judge_flags.open_scorer(flag_values, cache)
+        score_chunks(scorer, data.later_pass, progress, total=total)
+    counts = progress.counts
+    kept_answers.advise_on_failures(cache, counts)
+    return [
+        f"The judge wrote {counts['judge_tokens']:,} tokens. Of its {counts['answers']:,} answers, "
+        f"{counts['cut_answers']:,} were cut off and {counts['failed_answers']:,} failed",
+        f"{counts['unreadable']:,} rows are marked `unreadable`, score 0, and count as misses",
+    ]

@@ -14,16 +14,14 @@ from typing import Any
 from absl import flags
 
 from prm_jax import evaluation
-from prm_jax.cli import data_flags, model_flags
+from prm_jax.cli import data_flags, judge_flags, model_flags, unused_flags
 from prm_jax.cli.flag_set import FlagSet, settings_of
 from prm_jax.cli.plugin_flags import define_grader_flags
 from prm_jax.data.writing import write_solutions
 from prm_jax.generation.sampler import SampleSettings
 from prm_jax.generation.sampling import load_generator
 from prm_jax.model.backbone import Backbone
-from prm_jax.model.runtime import Runtime
 from prm_jax.records import Solution
-from prm_jax.scoring.scorer import ScoreSettings
 from prm_jax.searching.search import ZERO_SCORES, SearchSettings, search
 from prm_jax.system.files import check_writable
 
@@ -48,27 +46,33 @@ def define_flags(flag_set: FlagSet) -> None:
     model_flags.define_sampling_flags(flag_set)
     model_flags.define_length_flag(flag_set)
     model_flags.define_reward_flags(flag_set)
+    judge_flags.define_flags(flag_set)
+    only = ("temperature", "max_tokens", "thinking")
+    flag_set.add_settings(SampleSettings, judge_flags.HEADING, only, "judge_")
     data_flags.define_reading_flags(flag_set)
     model_flags.define_runtime_flags(flag_set)
 
 
 def main(flag_values: flags.FlagValues) -> None:
     # Whatever is cheap to check comes before the models, which can take minutes to load.
+    judge_flags.check_one_scorer(flag_values)
+    unused_flags.check_search(flag_values)
     out = data_flags.out_path(flag_values)
     check_writable(out)
     settings = settings_of(flag_values, SearchSettings)
     sampling = settings_of(flag_values, SampleSettings)
-    scoring = settings_of(flag_values, ScoreSettings)
     runtime = model_flags.runtime_settings(flag_values)
     problems = model_flags.read_problems(flag_values)
     if ungraded := sum(problem.gold_answer is None for problem in problems):
         _log.warning(f"{ungraded:,} problems have no gold answer, and accuracy leaves them out.")
-    model = model_flags.open_reward_model(flag_values, Runtime.create(runtime), compact=True)
+    scorer = judge_flags.open_scorer(flag_values, None, "judge_")
     backbone = Backbone(flag_values.generator, flag_values.delimiter)
     generator = load_generator(backbone, sampling, runtime=runtime)
-    solutions = search(generator, model, problems, settings, scoring=scoring, seed=flag_values.seed)
+    solutions = search(generator, scorer, problems, settings, seed=flag_values.seed)
     write_solutions(out, solutions)
     summary = _summary(solutions, settings.n)
+    if judge := getattr(scorer, "generator", None):
+        summary["judge_tokens"] = judge.generated_tokens / len(problems)
     if flag_values.json:
         print(json.dumps(summary))
         return
@@ -81,6 +85,8 @@ def main(flag_values: flags.FlagValues) -> None:
         if summary[mark]:
             print(f"{summary[mark]:,} of {len(solutions):,} solutions are `{mark}`, and score 0")
     print(f"Generated {summary['generated_tokens']:,.1f} tokens a problem, pruned beams included")
+    if "judge_tokens" in summary:
+        print(f"The judge wrote {summary['judge_tokens']:,.1f} tokens a problem")
     print(f"Wrote {len(solutions):,} solutions for {len(problems):,} problems to {out}")
 
 

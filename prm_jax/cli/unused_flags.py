@@ -1,4 +1,4 @@
-"""Refuses the flags of `sample` and `label` that the chosen labeler, model or server would ignore.
+"""Refuses the flags of a command that the chosen labeler, model or server would ignore.
 
 A flag that is given its default value asks for nothing, and passes.
 """
@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 from absl import flags
 
-from prm_jax.cli import model_flags
+from prm_jax.cli import judge_flags, model_flags
 from prm_jax.cli.flag_set import FlagSet
 from prm_jax.labelers import Labeler
 
@@ -21,6 +21,35 @@ def _defined_by(define: Callable[[FlagSet], None]) -> str:
 _DEVICES = _defined_by(model_flags.define_runtime_flags)
 _REWARD_MODEL = _defined_by(model_flags.define_reward_flags) + " max_length"
 _LANGUAGE_MODELS = _defined_by(model_flags.define_generator_flags) + " judge*"
+_SAMPLING = _defined_by(model_flags.define_sampling_flags)
+
+
+def check_score(values: flags.FlagValues) -> None:
+    if judge_flags.is_given(values):
+        _check_judge(values, "states row_length batch_tokens packing")
+    else:
+        unread = f"judge* {judge_flags.SCORING} {_SAMPLING} seed cache"
+        _refuse(values, unread, "it belongs to a judge, and --model is a reward model")
+
+
+def check_search(values: flags.FlagValues) -> None:
+    if judge_flags.is_given(values):
+        _check_judge(values, prefix="judge_")
+    else:
+        _refuse(values, f"judge* {judge_flags.SCORING}", "there is no judge")
+
+
+def _check_judge(values: flags.FlagValues, more: str = "", prefix: str = "") -> None:
+    """Checks a judge that scores. `prefix` begins its flags beside those of a generator."""
+    _refuse(values, f"{_REWARD_MODEL.replace('aggregate', '')} {more}", "a judge is the scorer")
+    _refuse(values, "judge_server.prefill", "a judge continues no steps")
+    if not values.judge_server:
+        _refuse(values, "judge_server.*", "there is no --judge_server")
+    elif not prefix:
+        _refuse(values, f"{_DEVICES} batch_size prompt", "the judge runs on a server")
+    if values.judge_kind == "yes_no" and not values.rationale:
+        sampling = (prefix + x for x in ("temperature", "top_p", "top_k", "max_tokens"))
+        _refuse(values, " ".join(sampling), "without --rationale this judge writes nothing")
 
 
 def check_sample(values: flags.FlagValues) -> None:
@@ -39,8 +68,9 @@ def check_labeler(values: flags.FlagValues, labeler: Labeler, is_greedy: bool) -
 
 
 def check_select(values: flags.FlagValues) -> None:
-    who = f"--strategy={values.strategy}" + ("" if values.model else " without --model")
-    needs = "reward_model" if values.model and values.strategy != "uniform" else ""
+    has_scorer = values.model or judge_flags.is_given(values)
+    who = f"--strategy={values.strategy}" + ("" if has_scorer else " without --model")
+    needs = "reward_model" if has_scorer and values.strategy != "uniform" else ""
     uses = ("grader", "aggregate") if values.strategy == "convincing" else ()
     _check_needs(values, who, needs, uses)
 
@@ -50,6 +80,10 @@ def _check_needs(values: flags.FlagValues, who: str, needs: str, uses: Sequence[
     for name in ("aggregate", "grader", "task"):
         if name not in uses:
             _refuse(values, name, f"{who} uses no {name}")
+    if needs == "reward_model" and judge_flags.is_given(values):
+        _check_judge(values, "model server* examples shots")
+        return
+    _refuse(values, judge_flags.SCORING, f"{who} is given no judge that scores")
     if needs != "reward_model":
         _refuse(values, _REWARD_MODEL, f"{who} needs no reward model")
     if not needs:

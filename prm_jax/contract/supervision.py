@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import operator
 import tempfile
 from pathlib import Path
 
@@ -53,13 +54,15 @@ class SupervisionRules(Rules):
     def batch(self) -> Predictions:
         """`_SOLUTIONS` as a loss gets them, and then an empty slot, with random logits."""
         solutions, supervision = list(_SOLUTIONS.values()), self.supervision
+        solutions += _TREES if supervision.compares else []
         examples = reward_examples(solutions, _backbone().renderer, supervision, TrainSettings())
         alone = sorted((one._replace(shared=0),) for row in examples.packing.rows for one in row)
         rows = examples.stack([*alone, ()])
         target, weight, ends_step = (x[:, 0] for x in (rows.target, rows.weight, rows.ends_step))
+        group = rows.group[:, 0] if supervision.compares else None
         shape = (*weight.shape, len(supervision.readout.classes))
         logits = np.random.default_rng(0).normal(size=shape).astype(np.float32)
-        return Predictions._make([logits, target, weight, ends_step])
+        return Predictions._make([logits, target, weight, ends_step, group])
 
     def sums(self, batch: Predictions) -> dict[str, jax.Array]:
         """Returns the variant's loss under `loss`, and any metrics under their names."""
@@ -71,8 +74,8 @@ class SupervisionRules(Rules):
 
     def with_other_padding(self) -> tuple[Predictions, np.ndarray]:
         """Returns the batch with more padding, which has other logits, and that padding's mask."""
-        batch = Predictions._make(
-            np.pad(x, [(0, 1), (0, 1)] + [(0, 0)] * (x.ndim - 2)) for x in self.batch
+        batch = jax.tree.map(
+            lambda x: np.pad(x, [(0, int(axis < 2)) for axis in range(x.ndim)]), self.batch
         )
         padding = np.asarray(batch.ends_step)[:, ::-1].cumsum(1)[:, ::-1] == 0
         other = np.random.default_rng(1).normal(0, 3, batch.logits.shape).astype(np.float32)
@@ -127,17 +130,22 @@ class SupervisionRules(Rules):
     @rule
     def has_the_same_loss_packed_as_alone(self) -> None:
         """Packing leaves a solution's logits alone, and changes only what shares its batch."""
-        slots = range(len(_SOLUTIONS))
-        alone = [self.loss_and_gradient(Predictions(*(x[[i]] for x in self.batch))) for i in slots]
+        count = len(self.batch.weight) - 1
+        groups = np.arange(count) if self.batch.group is None else self.batch.group[:count]
+        slots = [np.flatnonzero(groups == group) for group in np.unique(groups)]
+        apart = [jax.tree.map(operator.itemgetter(some), self.batch) for some in slots]
+        alone = list(map(self.loss_and_gradient, apart))
         loss, gradient = self.loss_and_gradient(self.batch)
         total = sum(loss for loss, _ in alone)
+        gradients = gradient[np.concatenate(slots)], np.concatenate([x for _, x in alone])
         require(
-            _close(loss, total) and _close(gradient[:-1], np.concatenate([x for _, x in alone])),
+            _close(loss, total) and _close(*gradients),
             f"a batch gives {loss}, and its solutions one by one {total}, or other gradients. "
-            "Return a sum over solutions, not a mean, and use `retarget` to compare them",
+            "Return a sum over solutions, not a mean. To compare them, set `compares` and pair "
+            "only those of one `batch.group`, or use `retarget`",
         )
         sums = jax.jit(self.sums)
-        parts = [sums(Predictions(*(x[[i]] for x in self.batch))) for i in slots]
+        parts = list(map(sums, apart))
         for name, whole in sums(self.with_other_padding()[0]).items():
             advice = "A metric is a weighted sum too, which the loop divides as it does the loss"
             same = name == "loss" or _close(np.asarray(whole), sum(float(x[name]) for x in parts))
@@ -160,8 +168,9 @@ class SupervisionRules(Rules):
     def lowers_its_loss_in_a_few_updates(self) -> None:
         """Trains the head of a random model, which the rules below then score with."""
         model = _backbone().with_reward_head(self.supervision.readout)
+        readout = model.readout or self.supervision.readout
         examples = reward_examples(_TREES, model.renderer, self.supervision, TrainSettings())
-        loss = RewardLoss(model.decoder, self.supervision)
+        loss = RewardLoss(model.decoder, dataclasses.replace(self.supervision, readout=readout))
         updater = Updater(loss, model.decoder.runtime, "adamw", 0.0, 1.0, 0)
         frozen = dict(model.params)
         head = [x for x in frozen if heads.is_reward_head(x) or x.startswith("lm_head/")]
@@ -189,14 +198,16 @@ class SupervisionRules(Rules):
     def scores_alike_from_0_to_1_once_saved_and_loaded(self) -> None:
         with tempfile.TemporaryDirectory() as folder:
             save_model(self.trained, Path(folder, "model"))
-            loaded = load_reward_model(Path(folder, "model"), self.trained.decoder.runtime)
+            runtime = self.trained.decoder.runtime
+            code = self.supervision if self.supervision.readout.code else None
+            loaded = load_reward_model(Path(folder, "model"), runtime, supervision=code)
         before, after = (
             np.array([x for one in score(model, _TREES) for x in one.step_scores or ()])
             for model in (self.trained, loaded)
         )
         found = f"step scores run from {before.min():.3g} to {before.max():.3g}"
         require(((before >= 0) & (before <= 1)).all(), found)
-        require(_close(before, after), "they differ. A folder stores a readout's fields, no code")
+        require(_close(before, after), "they differ. A folder does not store a readout's subclass")
 
 
 @functools.cache

@@ -58,6 +58,17 @@ class Corpus:
             return f"{self.source}:{index + 1}"
         return self.source[index].origin or f"solution {index + 1}"
 
+    def problems(self) -> list[str]:
+        """Returns the distinct problems of the solutions that have steps."""
+
+        def build(_: object) -> list[str]:
+            return sorted({one.problem for one in self.read("problems") if one.steps})
+
+        def identity() -> object:
+            return self.digest, columns.code_of(Corpus)
+
+        return columns.stored(self.store, "problems", identity, build).notes
+
     def tokens(self, renderer: Renderer) -> columns.Table:
         """Returns each solution's `ids`, and the `lengths` up to its prompt's and each step's end.
 
@@ -89,6 +100,7 @@ class Selection(Sequence[Rendered]):
         steps: np.ndarray,
         tail: tuple[np.ndarray, ...] = (),
     ) -> None:
+        self._tokens = tokens
         self._ids, self._ends = tokens.columns["ids"], tokens.columns["lengths"]
         self.indices, self.steps, self._tail = indices, steps, tail
         first = self._ends.starts[indices]
@@ -96,6 +108,10 @@ class Selection(Sequence[Rendered]):
         self.lengths = self._ends.values[first + steps] + sum(map(len, tail))
         content = [np.asarray(x, np.int64).tobytes() for x in (indices, steps, *tail)]
         self.digest = tokens.digest + "".join(hashlib.sha256(x).hexdigest() for x in content)
+
+    def cut(self, at: np.ndarray, steps: np.ndarray) -> "Selection":
+        """Returns the first `steps[i]` steps of each of its solutions `at[i]`."""
+        return Selection(self._tokens, self.indices[at], steps, self._tail)
 
     def __len__(self) -> int:
         return len(self.indices)

@@ -10,6 +10,7 @@ import bisect
 import collections
 import dataclasses
 import functools
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -165,6 +166,49 @@ def pack(
     return Packing(
         rendered, [tuple(b for tree in row for b in tree.branches) for row in rows], length
     )
+
+
+def pack_groups(
+    rendered: Sequence[Rendered],
+    groups: Sequence[Sequence[int]],
+    length: int,
+    *,
+    share: bool = True,
+    seed: int = 0,
+) -> Packing:
+    """Does what `pack` does, and keeps each group in one row. A group's solutions share a problem.
+
+    A row is doubled until its largest group fits.
+    """
+
+    def tree(indices: Sequence[int]) -> _Tree:
+        if not share:
+            return _Tree(sum(len(rendered[i]) for i in indices), [Branch(i, 0) for i in indices])
+        return next(_trees(rendered, list(indices), sys.maxsize))
+
+    alone: dict[int, dict[bytes, list[_Tree]]] = collections.defaultdict(dict)
+    for group in groups:
+        one, problem = tree(group), rendered[group[0]].prompt.tobytes()
+        alone[doubled_to_fit(length, one.size)].setdefault(problem, []).append(one)
+    rows = []
+    for size, by_problem in sorted(alone.items()):
+        trees: list[_Tree] = []
+        for some in by_problem.values():
+            some.sort(key=lambda one: rendered[one.branches[0].solution].ids.tobytes())
+            held, used = list[int](), 0
+            for one in some:
+                # A bound on what it adds: the row is sorted afterwards, which can only share more.
+                first = rendered[one.branches[0].solution].ids
+                shared = _common_prefix(rendered[held[-1]].ids, first) if held and share else 0
+                if used + one.size - shared > size:
+                    trees.append(tree(held))
+                    held, used, shared = [], 0, 0
+                held += [branch.solution for branch in one.branches]
+                used += one.size - shared
+            trees.append(tree(held))
+        shuffled = [trees[i] for i in np.random.default_rng(seed).permutation(len(trees))]
+        rows += _best_fit(shuffled, size)
+    return Packing(rendered, [tuple(b for x in row for b in x.branches) for row in rows], length)
 
 
 class _Tree(NamedTuple):

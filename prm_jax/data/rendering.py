@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from prm_jax.data.turns import turns_of
 from prm_jax.errors import UserError, unknown_name
 from prm_jax.records import Solution
 
@@ -49,6 +50,8 @@ class Template:
       strip: Drop white space before the problem and around each step, as chat templates do.
       tokenise: `pieces` tokenises the problem, each step and each template text alone. `lines`
         takes the prompt as one text and each line of a step alone. `whole` takes all as one.
+      turns: If each step is a turn of a chat: each role, with the texts that open and close its
+        turn. The delimiter closes the step's own.
     """
 
     after_problem: str = "\n\n"
@@ -59,8 +62,10 @@ class Template:
     number_steps: bool = False
     strip: bool = False
     tokenise: str = "pieces"
+    turns: tuple[tuple[str, str, str], ...] = ()
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "turns", tuple(map(tuple, self.turns)))  # JSON has only lists.
         if self.tokenise not in _TOKENISATIONS:
             raise unknown_name("tokenisation", self.tokenise, _TOKENISATIONS)
 
@@ -73,6 +78,14 @@ class Template:
         if self.number_steps and not _NUMBERED.match(text):
             text = f"Step {index + 1}: {text}"
         return Framed(self.between_steps if index else "", text, self.delimiter)
+
+    def frame_turns(self, step: str) -> list[Framed]:
+        """Returns the messages that lead up to a step, and then its own."""
+        frames, framed = {role: texts for role, *texts in self.turns}, []
+        for role, text in turns_of(step):
+            opening, closing = frames.get(role, frames["user"])
+            framed.append(Framed(opening, text.strip() if self.strip else text, closing))
+        return [*framed[:-1], framed[-1]._replace(after=self.delimiter)]
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -142,6 +155,10 @@ class Renderer:
         try:
             if self.template.tokenise == "whole":
                 pieces = self._encode_as_one(solution.problem, steps)
+            elif self.template.turns:
+                turns = map(self.template.frame_turns, solution.steps)
+                joined = (np.concatenate(list(map(self._step, some))) for some in turns)
+                pieces = (self.prompt(solution.problem), *joined)
             else:
                 pieces = (self.prompt(solution.problem), *map(self._step, steps))
         except UserError as error:
@@ -172,7 +189,7 @@ class Renderer:
         by_line = self.template.tokenise == "lines"
         ids = self.template_ids(step.before).copy()
         for text in step.data.split(step.after) if by_line else [step.data]:
-            ids += self._encode(text) + self.delimiter_ids
+            ids += self._encode(text) + self.template_ids(step.after)
         return np.array(ids, np.int32)
 
     def _encode_as_one(self, problem: str, steps: list[Framed]) -> tuple[np.ndarray, ...]:

@@ -103,6 +103,11 @@ def processbench_scores(
     return scores
 
 
+def mean_f1(runs: Runs, thresholds: Sequence[float]) -> Estimate | None:
+    """Returns one run's mean F1 over the subsets that it has, or that less a second run's."""
+    return _estimates(_counts(runs, thresholds, list(subsets(runs[0]))), 1).get("f1")
+
+
 def processbench_caveats(solutions: Sequence[Solution]) -> list[str]:
     """Returns notes on what keeps these rows' figures from being comparable with published ones."""
     counts = {name: len(rows) for name, rows in subsets(solutions).items()}

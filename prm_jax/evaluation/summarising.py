@@ -1,6 +1,7 @@
 """Every figure that one scorer's solutions allow."""
 
 import array
+import collections
 import contextlib
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -40,6 +41,7 @@ def summarise(
     """Returns the figures of one source, which is read once, as a stream."""
     name, tally = source if isinstance(source, str) else memory.NAME, readers.Tally()
     signs, others, marked = Signs(tally.formats), array.array("d"), dict.fromkeys(LENGTH_MARKS, 0)
+    judged, trained_on = collections.Counter[str](), set[str]()
 
     def rows() -> Iterator[Solution]:
         for solution in readers.stream(source, options, tally, check_ours=True):
@@ -47,12 +49,17 @@ def summarise(
             others.extend(_other_scores(solution.extra))
             for mark in marked:
                 marked[mark] += has_mark(solution, mark)
+            if isinstance(tokens := solution.extra.get("judge_tokens"), int):
+                judged.update(unreadable=+has_mark(solution, "unreadable"), judge_tokens=tokens)
+            if has_mark(solution, "trained_on"):
+                trained_on.add(solution.problem)
             yield solution
 
     samples = Samples(rows(), aggregate, regrade=True, layouts=tally.formats)
     tally.notes.pop(WITHOUT_BLANKS, None)  # The summary says what became of them.
     tally.log(name)
-    if samples.all_answerless and not samples.lengths.any():
+    has_step_figures = samples.labelled and samples.has_step_scores  # They need no text.
+    if samples.all_answerless and not samples.lengths.any() and not has_step_figures:
         raise UserError(
             f"{name} has no solutions to evaluate. If it holds replies under a key of its own, "
             "name it, as in --columns=solution=KEY or --columns=completions=KEY."
@@ -64,7 +71,16 @@ def summarise(
     if len(tally.formats) > 1:
         summary.notes.append(f"The rows of {len(tally.formats)} files are taken together.")
     _add_choices(summary, signs, ns, np.reshape(others, (len(samples), -1)), options.pad_to)
-    summary.counts |= {"undecided": len(samples.undecided), **marked}
+    summary.counts |= {"undecided": len(samples.undecided), **marked, **judged}
+    if judged["unreadable"]:
+        summary.notes.append(
+            f"The judge gave {judged['unreadable']:,} solutions no readable verdict. They score 0 "
+            "and count as misses, except in the step metrics, which leave them out."
+        )
+    if trained_on:
+        summary.counts["problems_trained_on"] = len(trained_on)
+        share = f"{len(trained_on):,} of these {len(samples.sizes):,} problems"
+        summary.notes.append(f"The model was trained on {share}.")
     if any(any(solution.weights) for solution in summary.labelled):
         if samples.has_step_scores or not summary.figures:
             _add_figures_of_labels(summary)
@@ -119,7 +135,7 @@ def _add_choices(
     ns = _whole_pools(summary, ns, limit) if limit else ns
     notes += _assumptions(samples, signs)
     slots, ns = _slots_and_ns(summary, ns, pad_to)
-    pools = samples.pools(ns, slots)
+    pools = summary.pools = samples.pools(ns, slots)
     summary.counts["answerless"] += sum(pool.slots for pool in pools) - len(samples)
     found = {method: accuracies(pools, method, ns) for method in _possible_methods(summary)}
     found |= _best_by_other_scores(summary, pools, others, ns)

@@ -12,7 +12,7 @@ from prm_jax.evaluation import first_error, pairs, prmbench, steps
 from prm_jax.evaluation.first_error import DEFAULT_THRESHOLD, Threshold
 from prm_jax.evaluation.intervals import Estimate
 from prm_jax.evaluation.ratings import Runs
-from prm_jax.evaluation.samples import Samples
+from prm_jax.evaluation.samples import Pool, Samples
 from prm_jax.evaluation.selection import QUINTILES, pass_rate_quintiles
 from prm_jax.records import Solution
 
@@ -55,6 +55,7 @@ class Summary:
     notes: list[str] = dataclasses.field(default_factory=list)
     are_paths: bool = False
     accuracies: dict[str, dict[str, np.ndarray]] = dataclasses.field(default_factory=dict)
+    pools: list[Pool] = dataclasses.field(default_factory=list)
     pass_rates: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0))
     excess_lengths: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0))
 

@@ -1,6 +1,7 @@
 """Continuous batching: a sample that ends gives its row in the decode loop to the next."""
 
 import itertools
+import os
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 _PREFILL_TOKENS = 1024  # On each device.
 _REFILL_SHARE = 16  # The loop pauses for new samples once one row in this many is free.
+_CACHE_SHARE = 0.25  # Of a machine's memory.
 
 
 class Request(NamedTuple):
@@ -50,8 +52,9 @@ def decode(
     choice, max_tokens = settings.choice, settings.max_tokens
     left = sum(len(request.numbers) for request in requests)
     rows = min(settings.batch_size * runtime.row_shards, runtime.round_rows(power_of_two(left)))
-    refill = -(-rows // _REFILL_SHARE)
     longest = padded_length(max(len(request.prompt) for request in requests))
+    rows = _fitting_rows(model, rows, max_tokens + longest * len(requests) / left)
+    refill = -(-rows // _REFILL_SHARE)
     seats = Seats(runtime.row_shards, rows // runtime.row_shards, len(requests), left)
     allocator.release_freed_memory()
     state = decoding.empty(decoder, runtime.put(seats.seating(), ROW_AXES), longest, max_tokens)
@@ -79,6 +82,20 @@ def decode(
             seats.leave(row)
             sample = running.pop(row)
             yield sample.request, sample.start.number, ids
+
+
+def _fitting_rows(model: Model, rows: int, tokens_a_row: float) -> int:
+    """Returns the rows, halved until their cache fits a CPU's memory, which would swap or kill.
+
+    A judge's long prompts are each asked once, so the usual batch can take tens of gigabytes.
+    """
+    shape, runtime = model.decoder.architecture, model.decoder.runtime
+    if jax.default_backend() != "cpu" or jax.process_count() > 1:
+        return rows
+    values = 2 * shape.layers * shape.kv_heads * shape.head_width
+    room = _CACHE_SHARE * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    most = max(1, int(room / (values * tokens_a_row * jax.numpy.dtype(runtime.dtype).itemsize)))
+    return min(rows, runtime.round_rows(power_of_two(most + 1) // 2))
 
 
 def _prefilled(model: Model, requests: Sequence[Request], max_tokens: int) -> Iterator[_Sample]:

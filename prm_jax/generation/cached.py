@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 from prm_jax.errors import FatalError, UserError
 from prm_jax.generation.answers import Answer, AnswerCache
 from prm_jax.generation.generator import MAY_END, check_samples
-from prm_jax.records import Solution
+from prm_jax.records import SCORER_KEYS, Solution
 from prm_jax.system import dependencies, hosts
 
 _log = logging.getLogger(__name__)
 # Keys of `extra` that describe one solution, and so do not pass to those that begin like it.
-_NOT_INHERITED = ("unfinished", "undecided", "truncated", "true_labels", MAY_END)
+_NOT_INHERITED = ("unfinished", "undecided", "true_labels", "rationales", MAY_END, *SCORER_KEYS)
 
 
 class Wanted(NamedTuple):
@@ -59,9 +59,19 @@ class CachedGenerator(abc.ABC):
         return list(map(self._continued, starts, answers))
 
     def reply(self, prompts: Sequence[str], seed: int, greedy: bool = False) -> list[str]:
-        requests = [self._to_reply(prompt) for prompt in prompts]
-        answers = self._answers(requests, 1, seed, greedy)
+        answers = self.replies(prompts, 1, seed, greedy)
         return [some[0].text.strip() if some and some[0].finished else "" for some in answers]
+
+    def replies(
+        self, prompts: Sequence[str], samples: int, seed: int, greedy: bool
+    ) -> list[list[Answer]]:
+        """Returns `samples` answers to each prompt, with cut ones and without failed ones."""
+        return self._answers(list(map(self._to_reply, prompts)), samples, seed, greedy)
+
+    def decisions(self, chats: Sequence[Sequence[str]]) -> list[Answer | None]:
+        """Returns the `Verdict` that follows each chat, as an answer, or None if it failed."""
+        answers = self._answers(list(map(self._to_decide, chats)), 1, 0, greedy=True)
+        return [some[0] if some else None for some in answers]
 
     @property
     @abc.abstractmethod
@@ -75,6 +85,10 @@ class CachedGenerator(abc.ABC):
     @abc.abstractmethod
     def _to_reply(self, prompt: str) -> Any:
         """Returns the request for a reply to `prompt`, as JSON values."""
+
+    @abc.abstractmethod
+    def _to_decide(self, chat: Sequence[str]) -> Any:
+        """Returns the request for the probabilities of yes and no after a chat, as JSON values."""
 
     @abc.abstractmethod
     def _steps(self, text: str) -> tuple[str, ...]:

@@ -13,8 +13,9 @@ from prm_jax.generation import sampler
 from prm_jax.generation.answers import Answer, AnswerCache
 from prm_jax.generation.cached import CachedGenerator, Wanted
 from prm_jax.generation.end_tokens import end_ids
-from prm_jax.generation.prompts import ChatPrompts, PlainPrompts, is_chat_model
+from prm_jax.generation.prompts import is_chat_model
 from prm_jax.generation.sampler import SampleSettings
+from prm_jax.generation.verdicts import verdicts
 from prm_jax.jobs.graph import describe
 from prm_jax.model import hub
 from prm_jax.model.backbone import Backbone
@@ -32,9 +33,15 @@ ENGINE: "contextvars.ContextVar[Engine | None]" = contextvars.ContextVar("engine
 _log = logging.getLogger(__name__)
 
 
-class _Request(NamedTuple):
+class Request(NamedTuple):
     ids: list[int]
     stop: tuple[int, ...] = ()
+
+
+class _Question(NamedTuple):
+    """A request for a verdict."""
+
+    ids: list[int]
 
 
 class LocalGenerator(CachedGenerator):
@@ -63,7 +70,8 @@ class LocalGenerator(CachedGenerator):
         self.model, self.settings, self._fingerprint = model, settings, fingerprint
         self.prompts = sampler.prompts_for(model, settings, examples)
         can_chat = model.renderer.tokenizer.chat_template and settings.prompt != "plain"
-        self._replying = (ChatPrompts if can_chat else PlainPrompts)(model.renderer)
+        replying = dataclasses.replace(settings, prompt="chat" if can_chat else "plain")
+        self._replying = sampler.prompts_for(model, replying, ())
 
     @property
     def identity(self) -> Any:
@@ -82,11 +90,14 @@ class LocalGenerator(CachedGenerator):
         longest = max((len(self.prompts.to_solve(start)) for start in starts), default=0)
         sampler.check_room(self.model, longest, self.settings)
 
-    def _to_solve(self, start: Solution) -> _Request:
-        return _Request(self.prompts.to_solve(start).tolist(), self.prompts.stop)
+    def _to_solve(self, start: Solution) -> Request:
+        return Request(self.prompts.to_solve(start).tolist(), self.prompts.stop)
 
-    def _to_reply(self, prompt: str) -> _Request:
-        return _Request(self._replying.to_reply(prompt).tolist())
+    def _to_reply(self, prompt: str) -> Request:
+        return Request(self._replying.to_reply(prompt).tolist())
+
+    def _to_decide(self, chat: Sequence[str]) -> _Question:
+        return _Question(self._replying.to_decide(chat).tolist())
 
     def _steps(self, text: str) -> tuple[str, ...]:
         return self.prompts.steps(text)
@@ -103,9 +114,15 @@ class LocalGenerator(CachedGenerator):
                 f"{too_long:,} prompts get no answer: with this model's context and max_tokens, "
                 f"they may have {longest:,} tokens at most."
             )
-        for batch in self._draw(fitting, settings) if fitting else ():
+        is_question = isinstance(wanted[0].request, _Question)
+        answers = self._decide(fitting) if is_question else self._draw(fitting, settings)
+        for batch in answers if fitting else ():
             if hosts.is_first():
                 self._cache.add((fitting[at].key, number, answer) for at, number, answer in batch)
+
+    def _decide(self, wanted: Sequence[Wanted]) -> Iterator[list[tuple[int, int, Answer]]]:
+        for batch in verdicts(self.model, [one.request.ids for one in wanted]):
+            yield [(index, 0, verdict.as_answer()) for index, verdict in batch.items()]
 
     def _draw(
         self, wanted: Sequence[Wanted], settings: SampleSettings
@@ -116,7 +133,7 @@ class LocalGenerator(CachedGenerator):
             for request, key, numbers in wanted
         ]
         # The caller's seed is in each key.
-        return sampler.draw(self.model, requests, settings, 0, wanted[0].request.stop)
+        yield from sampler.draw(self.model, requests, settings, 0, wanted[0].request.stop)
 
 
 def open_local(
@@ -143,7 +160,8 @@ def open_local(
         fingerprint = hub.revision(name) if name else ""
     # A model that prm-jax fine-tuned keeps its chat template, but was trained on the plain prompt.
     is_foreign = bool(name) and not is_ours(hub.locate(name, weights=False))
-    if settings.prompt == "auto" and is_foreign and is_chat_model(model.renderer):
+    is_chat = settings.thinking == "on" or (is_foreign and is_chat_model(model.renderer))
+    if settings.prompt == "auto" and is_chat:
         settings = dataclasses.replace(settings, prompt="chat")
     arguments = model, settings, cache, fingerprint, examples
     return engine.generator(name, *arguments) if engine else LocalGenerator(*arguments)

@@ -1,12 +1,12 @@
 """Asks a language model for a solution, as text or token ids, and splits its reply into steps."""
 
-import datetime
-import re
+import functools
+import itertools
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
+from prm_jax.data.chat_template import SLOT, Thinking, chat_text
 from prm_jax.data.rendering import Framed, Renderer, WholeTextEncoder
 from prm_jax.data.splits import problem_key
 from prm_jax.data.steps import cut_steps
@@ -17,18 +17,14 @@ from prm_jax.records import Solution
 # The heading of each problem in a few-shot prompt. A sample that writes it has finished.
 NEXT_PROBLEM = "## Problem"
 
-# What chat templates get for today, so that a prompt is the same on every day. The date and the
-# variable's name are those of Llama 3's templates.
-_TODAY = datetime.datetime(2024, 7, 26)
-TEMPLATE_VARIABLES: dict[str, Any] = {"date_string": "26 Jul 2024"}
+# A chat that the user began and spoke last in: the texts of the two sides in turn.
+Chat = Sequence[str]
 
 _HOW_TO_SOLVE = (
     "Work this out one step at a time, with {gap} between steps. "
     'Finish with the sentence "The answer is X.", where X is the final answer alone.'
 )
 _GAPS = {"\n\n": "a blank line", "\n": "a line break"}
-_PLACEHOLDER = "<the message>"
-_CLOCK = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 
 
 def instruction(problem: str, examples: Sequence[Solution], delimiter: str) -> str:
@@ -90,6 +86,9 @@ class PlainPrompts:
     def to_reply(self, message: str) -> np.ndarray:
         return self._renderer.prompt(message)
 
+    def to_decide(self, chat: Chat) -> np.ndarray:
+        return self.to_reply(self._renderer.template.delimiter.join(chat))
+
     def steps(self, text: str) -> tuple[str, ...]:
         return tuple(step for step in text.split(self._renderer.template.delimiter) if step.strip())
 
@@ -99,14 +98,19 @@ class ChatPrompts:
 
     stop: tuple[int, ...] = ()
 
-    def __init__(self, renderer: Renderer, examples: Sequence[Solution] = ()) -> None:
+    def __init__(
+        self, renderer: Renderer, examples: Sequence[Solution] = (), thinking: Thinking = "auto"
+    ) -> None:
         if not renderer.tokenizer.chat_template:
             raise UserError("This model's tokenizer has no chat template: use the plain prompt.")
         self._examples, self._delimiter = examples, renderer.template.delimiter
         self._encode = WholeTextEncoder(renderer.tokenizer)
-        text = _chat_text(renderer, ["user"])
+        self._chat_text = functools.cache(functools.partial(chat_text, renderer.tokenizer))
+        text = self._chat_text(("user",), thinking)
+        if thinking == "on" and text == self._chat_text(("user",), "off"):
+            raise UserError("This model's chat template has no switch for thinking: leave it out.")
         # The message goes in afterwards, so that a special token's spelling in it stays text.
-        self._before, _, self._after = text.partition(_PLACEHOLDER)
+        self._before, _, self._after = text.partition(SLOT)
 
     def to_solve(self, start: Solution) -> np.ndarray:
         message = instruction(start.problem, self._examples, self._delimiter)
@@ -116,6 +120,15 @@ class ChatPrompts:
         turns = [Framed(self._before, message, self._after), Framed("", begun, "")]
         asked, answered = self._encode(turns)
         return np.array(asked + answered, np.int32)
+
+    def to_decide(self, chat: Chat) -> np.ndarray:
+        """Returns the tokens after which the next one begins the reply, and no thinking."""
+        roles = tuple(("user", "assistant")[turn % 2] for turn in range(len(chat)))
+        *before, end = self._chat_text(roles, "off").split(SLOT)
+        if len(before) != len(chat):
+            raise UserError("The tokenizer's chat template drops or repeats turns.")
+        turns = list(map(Framed, before, chat, [""] * (len(chat) - 1) + [end]))
+        return np.array(list(itertools.chain(*self._encode(turns))), np.int32)
 
     def steps(self, text: str) -> tuple[str, ...]:
         return split_steps(text, self._delimiter)
@@ -132,21 +145,5 @@ def is_chat_model(renderer: Renderer) -> bool:
     tokenizer = renderer.tokenizer
     if not tokenizer.chat_template or not tokenizer.eos_token:
         return False
-    closing = _chat_text(renderer, ["user", "assistant"]).rpartition(_PLACEHOLDER)[2]
+    closing = chat_text(tokenizer, ["user", "assistant"]).rpartition(SLOT)[2]
     return not set(end_ids(renderer)).isdisjoint(renderer.template_ids(closing))
-
-
-def _chat_text(renderer: Renderer, roles: Sequence[str]) -> str:
-    """Returns a chat of placeholders, which opens the model's turn if the user spoke last."""
-    # transformers takes no clock as an argument, so the template's calls of it are replaced.
-    template = _CLOCK.sub(
-        lambda call: repr(_TODAY.strftime(call[2])), renderer.tokenizer.get_chat_template()
-    )
-    text = renderer.tokenizer.apply_chat_template(
-        [{"role": role, "content": _PLACEHOLDER} for role in roles],
-        chat_template=template,
-        tokenize=False,
-        add_generation_prompt=roles[-1] == "user",
-        **TEMPLATE_VARIABLES,
-    )
-    return str(text)

@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Literal, get_args
 
+from prm_jax.data.chat_template import Thinking
 from prm_jax.data.rendering import Renderer
 from prm_jax.errors import UserError, unknown_name
 from prm_jax.generation.answers import Answer
@@ -33,6 +34,8 @@ class SampleSettings:
       top_k: Draws from this many of the likeliest tokens. 0 is all of them.
       prompt: `chat` poses problems through the tokenizer's chat template, and `plain` as training
         does. `auto` is `chat` for an instruct checkpoint that prm-jax did not train.
+      thinking: Turns a reasoning model's thinking `on` or `off`, through its chat template. `auto`
+        leaves that to the template.
     """
 
     temperature: float = 1.0
@@ -41,6 +44,7 @@ class SampleSettings:
     batch_size: int = dataclasses.field(default=64, compare=False)
     top_k: int = 0
     prompt: Prompt = "auto"
+    thinking: Thinking = "auto"
 
     def __post_init__(self) -> None:
         if not 0 <= self.temperature < math.inf or not 0 < self.top_p <= 1:
@@ -49,6 +53,13 @@ class SampleSettings:
             raise UserError(f"max_tokens and batch_size must be positive, top_k 0 or more: {self}.")
         if self.prompt not in get_args(Prompt):
             raise unknown_name("prompt", self.prompt, get_args(Prompt))
+        if self.thinking not in get_args(Thinking):
+            raise unknown_name("value of thinking", str(self.thinking), get_args(Thinking))
+
+    @property
+    def unused(self) -> tuple[str, ...]:
+        """The fields that have no effect."""
+        return ("thinking",) if self.thinking == "auto" else ()
 
     @property
     def choice(self) -> TokenChoice:
@@ -76,7 +87,11 @@ def prompts_for(model: Model, settings: SampleSettings, examples: Sequence[Solut
     for example in examples:
         if not example.steps:
             raise example.error("an example needs a worked solution, and this one has no steps")
-    return (ChatPrompts if settings.prompt == "chat" else PlainPrompts)(model.renderer, examples)
+    if settings.prompt == "chat":
+        return ChatPrompts(model.renderer, examples, settings.thinking)
+    if settings.thinking == "on":
+        raise UserError("thinking=on works through a chat template, so it needs prompt=chat.")
+    return PlainPrompts(model.renderer, examples)
 
 
 def draw(

@@ -18,15 +18,16 @@ from prm_jax.grading.grader import grade_where
 from prm_jax.model.backbone import Backbone
 from prm_jax.model.model import Model
 from prm_jax.model.runtime import RuntimeSettings
-from prm_jax.records import Problem, Solution
+from prm_jax.records import SCORER_KEYS, Problem, Solution
 from prm_jax.system import hosts
 
 GeneratorLike = Generator | str | Path | Backbone | Model | ServerSettings
 
 # Keys of `extra` that describe one solution. A new solution to its problem must not inherit them.
 _ABOUT_A_SOLUTION = (
-    *("unfinished", "truncated", "undecided", "finish_reason", "generator", "true_labels"),
+    *("unfinished", "undecided", "finish_reason", "generator", "true_labels", "rationales"),
     *("path", "unrated_steps", "orm_score", "rating_probs", "generated_tokens", "search_tokens"),
+    *SCORER_KEYS,
 )
 _log = logging.getLogger(__name__)
 
@@ -65,10 +66,7 @@ def load_generator(
     _check_examples(examples)
     if isinstance(model, str) and model.lower().startswith(("http://", "https://")):
         model = ServerSettings(model)
-    if not cache or not hosts.is_first():
-        cache = NoCache()
-    elif not isinstance(cache, AnswerCache):
-        cache = AnswerCache(Path(cache).expanduser() / ANSWERS)
+    cache = open_cache(cache)
     if isinstance(model, ServerSettings):
         return ServerGenerator(model, settings, cache, examples)
     if isinstance(model, str | Path) and model:
@@ -76,6 +74,15 @@ def load_generator(
     if not isinstance(model, Backbone | Model):
         raise UserError(f"A generator is a model's name or folder, or a URL, not {model!r:.80}.")
     return open_local(model, settings, cache, examples, runtime, seed)
+
+
+def open_cache(cache: str | Path | AnswerCache | None) -> AnswerCache:
+    """Returns the cache in that folder. Only the first host keeps answers."""
+    if not cache or not hosts.is_first():
+        return NoCache()
+    if isinstance(cache, AnswerCache):
+        return cache
+    return AnswerCache(Path(cache).expanduser() / ANSWERS)
 
 
 def sample(

@@ -3,11 +3,13 @@
 import collections
 import contextlib
 import functools
+import itertools
 import logging
 from collections.abc import Sequence
 from multiprocessing.pool import ThreadPool
 from typing import Any
 
+from prm_jax.data import chat_template
 from prm_jax.data.rendering import unescape
 from prm_jax.errors import UserError
 from prm_jax.generation import prompts
@@ -24,6 +26,7 @@ from prm_jax.system.bars import progress_bar
 
 _log = logging.getLogger(__name__)
 _MOST_CAUSES = 3
+_TOP_TOKENS = 20  # The most that OpenAI's API and, by default, vLLM report.
 _GRACE_SECONDS = 5  # For open requests after a signal, since they are paid for.
 _CONTINUE = (
     "These steps are written already. Take them as they are, and write only those that follow."
@@ -52,6 +55,12 @@ class ServerGenerator(CachedGenerator):
         }
         if settings.top_k:
             self._choice["top_k"] = settings.top_k
+        if settings.thinking != "auto":
+            if server.endpoint != "chat":
+                raise UserError("thinking works through a chat template: use the chat endpoint.")
+            self._choice["chat_template_kwargs"] = chat_template.template_variables(
+                settings.thinking
+            )
 
     @property
     def identity(self) -> Any:
@@ -92,6 +101,16 @@ class ServerGenerator(CachedGenerator):
         if self._server.endpoint == "completions":
             return {"prompt": prompt + self._delimiter}
         return {"messages": [{"role": "user", "content": prompt}]}
+
+    def _to_decide(self, chat: Sequence[str]) -> Body:
+        # Some servers report probabilities after the temperature and the cut-offs.
+        body: Body = {"max_tokens": 1, "temperature": 1.0, "top_p": 1.0, "top_k": -1}
+        if self._server.endpoint == "completions":
+            return body | self._to_reply(self._delimiter.join(chat)) | {"logprobs": _TOP_TOKENS}
+        roles = itertools.cycle(["user", "assistant"])
+        body["messages"] = [{"role": next(roles), "content": text} for text in chat]
+        body["chat_template_kwargs"] = chat_template.template_variables("off")
+        return body | {"logprobs": True, "top_logprobs": _TOP_TOKENS}
 
     def _steps(self, text: str) -> tuple[str, ...]:
         return prompts.split_steps(text, self._delimiter)

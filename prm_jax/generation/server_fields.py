@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterable
 from typing import Any
 
-from prm_jax.generation import prompts
+from prm_jax.data import chat_template
 
 Body = dict[str, Any]
 
@@ -23,11 +23,15 @@ _NEUTRAL: Body = {
     "repetition_penalty": 1.0,
     # llama.cpp's stages. Its default has more of them, and applies the temperature last.
     "samplers": ["top_k", "temperature", "top_p"],
-    "chat_template_kwargs": prompts.TEMPLATE_VARIABLES,
+    "chat_template_kwargs": chat_template.TEMPLATE_VARIABLES,
 }
 _NO_PREFILL = (
     "This server cannot continue given steps in a chat. Set its `prefill` to false, as in "
     "--server.prefill=false, or use its `completions` endpoint."
+)
+NO_PROBABILITIES = (
+    "This server does not give the probabilities of its likeliest tokens, which a judge of the "
+    "kind `yes_no` reads. Use the kind `critic`."
 )
 _ADVICE = {
     "continue_final_message": _NO_PREFILL,
@@ -36,6 +40,9 @@ _ADVICE = {
     "judge asks for 0 unless its labeler's option `greedy` is false.",
     "top_p": "Leave --top_p at 1 for this model.",
     "top_k": "Leave --top_k at 0 for this server.",
+    "chat_template_kwargs": "This server has no switch for thinking: leave --thinking at auto.",
+    "logprobs": NO_PROBABILITIES,
+    "top_logprobs": NO_PROBABILITIES,
     "max_tokens": "Lower --max_tokens.",
     "max_completion_tokens": "Lower --max_tokens.",
 }
@@ -89,7 +96,9 @@ def advice(body: Body, error: str) -> str:
 
 
 def _neutral_in(body: Body) -> set[str]:
-    return {name for name, value in _NEUTRAL.items() if body.get(name) == value}
+    names = {name for name, value in _NEUTRAL.items() if body.get(name) == value}
+    # A verdict turns thinking off unasked, and must also work where there is no such switch.
+    return names | (body.keys() & {"chat_template_kwargs"} if "logprobs" in body else set())
 
 
 def _named(names: Iterable[str], error: str) -> set[str]:

@@ -6,12 +6,14 @@ import logging
 import re
 from typing import Any
 
+from prm_jax.data import chat_template
 from prm_jax.errors import UserError
-from prm_jax.generation import prompts, server_fields
+from prm_jax.generation import server_fields
 from prm_jax.generation.answers import Answer
 from prm_jax.generation.client import BadRequestError, Client, NoAnswerError, ServerError
 from prm_jax.generation.generator import MAY_END
 from prm_jax.generation.server_fields import Body, Fields
+from prm_jax.generation.verdicts import Verdict
 from prm_jax.grading.replies import after_thinking
 
 # Values of `finish_reason`. With any other, the text is no answer.
@@ -109,7 +111,8 @@ class Requester:
             return self._client.request("../tokenize", fields, lambda reply: list(reply["tokens"]))
 
         def chat(*turns: Body, **fields: Any) -> list[int]:
-            return tokens(messages=turns, chat_template_kwargs=prompts.TEMPLATE_VARIABLES, **fields)
+            variables = body.get("chat_template_kwargs", chat_template.TEMPLATE_VARIABLES)
+            return tokens(messages=turns, chat_template_kwargs=variables, **fields)
 
         question, prefix = body["messages"]
         continuing = {"continue_final_message": True, "add_generation_prompt": False}
@@ -154,8 +157,21 @@ def _seed(key: bytes, number: int) -> int:
     return int.from_bytes(hashlib.sha256(key + number.to_bytes(8)).digest()[:4]) >> 1
 
 
+def _verdict(choice: Any) -> Verdict:
+    match choice.get("logprobs"):
+        case {"content": [{"top_logprobs": [_, *_] as top}, *_]}:
+            return Verdict.among((one["token"], one["logprob"]) for one in top)
+        case {"top_logprobs": [dict(top), *_]}:  # The completions endpoint.
+            return Verdict.among(top.items())
+        case {"content": []} | {"top_logprobs": []}:  # The one token ended the reply.
+            return Verdict(0, 0)
+    raise UserError(server_fields.NO_PROBABILITIES)
+
+
 def _parse(body: Body, reply: Any) -> Answer:
     choice, usage = reply["choices"][0], reply.get("usage") or {}
+    if "logprobs" in body:
+        return _verdict(choice).as_answer()
     message = choice["message"] if "messages" in body else {"content": choice["text"]}
     text, tokens = message.get("content") or "", usage.get("completion_tokens")
     if not isinstance(text, str) or not isinstance(tokens, int | None):

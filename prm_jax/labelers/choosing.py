@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable, Sequence
 from prm_jax.errors import UserError, unknown_name
 from prm_jax.grading.grader import answer_of, grade_where
 from prm_jax.labelers.labelling import TRUE_LABELS
-from prm_jax.records import Solution, by_problem
+from prm_jax.records import SCORER_KEYS, Solution, by_problem
 
 WRONG_ANSWER_SHARE = 0.8
 # Keys of `extra` that reveal what a model or the grader made of a solution.
-_REVEALING: tuple[str, ...] = (TRUE_LABELS, "truncated", "undecided")
+_REVEALING: tuple[str, ...] = (TRUE_LABELS, "undecided", *SCORER_KEYS)
 _REVEALING += ("orm_score", "rating_probs", "finish_reason", "path")  # Of OpenAI's files.
 
 
@@ -20,7 +20,8 @@ def choose(
     """Returns `count` solutions for each problem, or all of them if it has fewer.
 
     `convincing` takes 80% from the best-scored wrong answers and the rest from the best-scored of
-    all that remain. `uncertain` takes those whose step scores are the most uncertain.
+    all that remain. `uncertain` takes those whose step scores are the most uncertain, and
+    `disagreement` those of whose steps the model itself, such as an ensemble, is the least sure.
     `uniform` needs no scores, and a larger count chooses a superset of a smaller one.
     """
     if strategy not in STRATEGIES:
@@ -105,8 +106,25 @@ def _uncertain(candidates: list[Solution], count: int, rng: random.Random) -> li
     return sorted(candidates, key=uncertainty, reverse=True)[:count]
 
 
+def _disagreement(candidates: list[Solution], count: int, rng: random.Random) -> list[Solution]:
+    def disagreement(solution: Solution) -> float:
+        """Takes the largest uncertainty through the first predicted error, as ActivePRM does."""
+        uncertainties = solution.extra.get("step_uncertainty")
+        if solution.step_scores is None or uncertainties is None:
+            raise solution.error(
+                "choosing by disagreement needs the `step_uncertainty` of a model such as "
+                "`ensemble` trains"
+            )
+        scores = [score for score in solution.step_scores if score is not None]
+        end = next((at + 1 for at, score in enumerate(scores) if score < 0.5), len(scores))
+        return max(uncertainties[:end], default=0.0)
+
+    return sorted(candidates, key=disagreement, reverse=True)[:count]
+
+
 STRATEGIES: dict[str, Callable[[list[Solution], int, random.Random], list[Solution]]] = {
     "uniform": lambda candidates, count, rng: candidates[:count],
     "convincing": _convincing,
     "uncertain": _uncertain,
+    "disagreement": _disagreement,
 }

@@ -4,9 +4,11 @@ import dataclasses
 import functools
 import logging
 from pathlib import Path
+from typing import Literal
 
 import jax
 
+from prm_jax.data.chat_template import through_chat
 from prm_jax.data.rendering import Renderer, unescape
 from prm_jax.errors import UserError
 from prm_jax.model import hub
@@ -39,6 +41,8 @@ class Backbone:
       layers: A new model's depth.
       heads: A new model's attention heads.
       mlp_width: The inner size of a new model's MLP.
+      template: Poses solutions through the tokenizer's chat template. With `chat` the steps are one
+        turn of the assistant, and with `turns` each is a turn. If empty, the model's own way.
     """
 
     pretrained: str = dataclasses.field(default="", compare=False)  # Known by its fingerprint.
@@ -49,16 +53,22 @@ class Backbone:
     layers: int = 3
     heads: int = 4
     mlp_width: int = 128
+    template: Literal["", "chat", "turns"] = ""
 
     def __post_init__(self) -> None:
         check_fields(self)
         if self.keep_layers and not self.pretrained:
             raise UserError("keep_layers needs a pretrained model. A new one's depth is `layers`.")
+        if self.template and not self.pretrained:
+            raise UserError("`template` needs a pretrained model: a new one has no chat template.")
+        if self.template == "turns" and self.delimiter:
+            raise UserError("With template=turns, a step ends as its turn does: drop `delimiter`.")
 
     @property
     def unused(self) -> tuple[str, ...]:
         """The fields that have no effect: a pretrained model brings its own sizes."""
-        return (SIZES if self.pretrained else ()) + (() if self.new_head else ("new_head",))
+        unset = (name for name in ("new_head", "template") if not getattr(self, name))
+        return (*(SIZES if self.pretrained else ()), *unset)
 
     @functools.cached_property
     def fingerprint(self) -> str:
@@ -96,12 +106,23 @@ class Backbone:
             self._check_head()
             compact = compact and not self.keep_layers  # Adapters are merged in float32.
             model = load_model(self.pretrained, runtime, delimiter or template.delimiter, compact)
+            model = self._through_chat(model) if self.template else model
             return self._lowest_layers(model.merged()) if self.keep_layers else model
         decoder = Decoder(self.architecture(), runtime)
         template = arithmetic.TEMPLATE
         template = dataclasses.replace(template, delimiter=delimiter or template.delimiter)
         renderer = Renderer(arithmetic.make_tokenizer(), template)
         return Model(decoder, runtime.place(decoder.init(jax.random.key(seed))), renderer)
+
+    def _through_chat(self, model: Model) -> Model:
+        old, question = model.renderer, model.readout.question if model.readout else ""
+        if self.template == "chat" and old.template.turns and not self.delimiter:
+            raise UserError("This model's steps are turns. For template=chat, give a `delimiter`.")
+        delimiter = old.template.delimiter.removesuffix(question)
+        template = through_chat(old.tokenizer, delimiter, self.template == "turns")
+        template = dataclasses.replace(template, delimiter=template.delimiter + question)
+        renderer = Renderer(old.tokenizer, template, old.vocabulary)
+        return dataclasses.replace(model, renderer=renderer)
 
     def _check_head(self) -> None:
         """Refuses a trained head that loading would drop, and warns if its prompt is assumed."""
@@ -136,9 +157,13 @@ def states_beside(job: Path) -> Path:
 
 
 def open_model(
-    model: Backbone | Path, runtime: RuntimeSettings, seed: int = 0, compact: bool = False
+    model: Backbone | Path,
+    runtime: RuntimeSettings,
+    seed: int = 0,
+    compact: bool = False,
+    supervision: object = None,
 ) -> Model:
     """Returns the model of a backbone, or the one in the folder of the job that trained it."""
     if isinstance(model, Backbone):
         return model.open(Runtime.create(runtime), seed, compact)
-    return load_model(model / MODEL, Runtime.create(runtime), compact=compact)
+    return load_model(model / MODEL, Runtime.create(runtime), "", compact, supervision)

@@ -77,7 +77,7 @@ def export_model(model: Model, folder: Path, dtype: str = "float32") -> None:
     model = model.merged()
     params = {path: value.astype(dtype) for path, value in model.params.items()}
     with files.atomic(folder) as scratch:
-        save_model(dataclasses.replace(model, params=params), scratch)
+        save_model(dataclasses.replace(model, params=params, trained_on=frozenset()), scratch)
         files.write_text(scratch / "README.md", card)
 
 
@@ -93,6 +93,11 @@ def _model_card(model: Model, name: str) -> str:
         raise UserError(
             "An implicit reward model compares two language models, so it cannot be exported as a "
             "token classifier. `prm-jax score` reads its folder as it is."
+        )
+    if readout is not None and (readout.code or readout.head == "verdict"):
+        raise UserError(
+            "A verifier or a variant's own code cannot be exported as a token classifier. "
+            "`prm-jax score` reads the model's folder as it is."
         )
     if readout is None or readout.head != "linear":
         found = "no reward" if readout is None else f"an {readout.head}"
@@ -117,5 +122,5 @@ def _model_card(model: Model, name: str) -> str:
         after_problem_ids=renderer.template_ids(template.after_problem),
         delimiter_ids=renderer.delimiter_ids,
         step_scores="logits[:, 0].sigmoid()" if len(readout.classes) == 1 else probability,
-        solution_score=_AGGREGATES[readout.aggregate],
+        solution_score=_AGGREGATES[str(readout.aggregate)],
     )

@@ -18,14 +18,14 @@ from typing import Any, NamedTuple
 from prm_jax.data.rendering import Renderer, Template
 from prm_jax.data.tokenizer import load_tokenizer
 from prm_jax.errors import UserError
-from prm_jax.model import architecture, heads, hub, public
+from prm_jax.model import architecture, heads, hub, public, seen, stored_readout
 from prm_jax.model.architecture import ALL_LAYERS
 from prm_jax.model.base import Source, open_base, refer_to_base
 from prm_jax.model.checks import check_type
 from prm_jax.model.decoder import Decoder
-from prm_jax.model.heads import Readout
 from prm_jax.model.lora import LoraSettings
 from prm_jax.model.model import Model
+from prm_jax.model.readout import Readout
 from prm_jax.model.runtime import Runtime, RuntimeSettings
 from prm_jax.model.states import STATES
 from prm_jax.model.weights import Checkpoint, write_weights
@@ -38,7 +38,7 @@ _GENERATION = "generation_config.json"
 _SAVED_NAMES = re.compile(
     r"(config|generation_config|prm_jax|added_tokens|special_tokens_map|tokenizer_config)\.json"
     r"|(tokenizer|vocab)\.(json|model)|(model|adapter)\.safetensors|merges\.txt"
-    r"|chat_template\.jinja|additional_chat_templates|base"
+    r"|chat_template\.jinja|additional_chat_templates|base|trained_on\.npy"
 )
 _TRAIN_ONE = "Train one with --config=train or `prm_jax.train`"
 _log = logging.getLogger(__name__)
@@ -55,14 +55,19 @@ class _Description(NamedTuple):
 
 
 def load_model(
-    name: str | Path, runtime: Runtime | None = None, delimiter: str = "", compact: bool = False
+    name: str | Path,
+    runtime: Runtime | None = None,
+    delimiter: str = "",
+    compact: bool = False,
+    supervision: Any = None,
 ) -> Model:
     """Returns the model in a folder or on the Hugging Face hub, to train or to sample from.
 
     `delimiter` replaces the stored one. It is for training; scoring needs the stored one.
-    A public reward model comes with its head. `compact` is as in `load_reward_model`.
+    A public reward model comes with its head. `load_reward_model` describes the last two arguments.
     """
-    stored = _describe(name, hub.locate(name), delimiter)
+    folder = hub.locate(name)
+    stored = _with_code(_describe(name, folder, delimiter), folder, supervision, must=False)
     if delimiter:
         stored = stored._replace(template=dataclasses.replace(stored.template, delimiter=delimiter))
     return _load(name, stored, runtime, compact=compact)
@@ -78,6 +83,7 @@ def load_reward_model(
     compact: bool = False,
     right_classes: Sequence[str] = (),
     states: str | Path = "",
+    supervision: Any = None,
 ) -> Model:
     """Loads a model that can score: one of ours, or one of a public family.
 
@@ -91,6 +97,8 @@ def load_reward_model(
         memory under bfloat16, and is not for a model that will be trained or saved.
       right_classes: The names in a classifier's `id2label` that mean that a step is right.
       states: A folder of stored states, such as `WORKDIR/states`, for scoring to read and add to.
+      supervision: For a model that scores by the code of a variant of your own: that variant's
+        file, or its `Supervision`. No code is ever taken from a model's folder.
 
     Returns:
       The model on the runtime's devices, ready for `score`.
@@ -106,7 +114,7 @@ def load_reward_model(
         stored = _describe(name, folder)
         if stored.readout is None:
             raise UserError(f"{name} has no reward head. {_TRAIN_ONE}.")
-        return _load(name, stored, runtime, base, compact, states)
+        return _load(name, _with_code(stored, folder, supervision), runtime, base, compact, states)
     family = family or public.detect(name, folder) or ""
     if not family:
         raise UserError(
@@ -117,7 +125,17 @@ def load_reward_model(
     if separator and family != "trl":
         raise UserError(f"The {family} family has its own prompt: leave out `separator`.")
     _log.info(f"Reading {name} as a reward model of the {family} family.")
-    return _load(name, stored, runtime, base, compact, states)
+    return _load(name, _with_code(stored, folder, supervision), runtime, base, compact, states)
+
+
+def _with_code(
+    stored: _Description, folder: Path, supervision: Any, must: bool = True
+) -> _Description:
+    if stored.readout is None:
+        return stored
+    width = hub.read_architecture(folder).width
+    readout = stored_readout.with_code(stored.readout, width, supervision, must)
+    return stored._replace(readout=readout)
 
 
 def _load(
@@ -128,7 +146,7 @@ def _load(
     compact: bool = False,
     states: str | Path = "",
 ) -> Model:
-    if states and (stored.lora.rank or (stored.readout and stored.readout.rewards_tokens)):
+    if states and (stored.lora.rank or (stored.readout and stored.readout.reads_tokens)):
         raise UserError(f"{name} is more than a head on a backbone: leave out `states`.")
     kept = Path(states).expanduser() if states else None
     if kept and (kept.is_file() or (kept / STATES).is_dir()):
@@ -140,7 +158,7 @@ def _load(
     backbone, head = decoder.weight_shapes(), {}
     if stored.readout is not None and stored.readout.rewards_tokens:
         head = {} if stored.lora.rank else heads.as_reference(backbone)
-    elif stored.readout is not None:
+    elif stored.readout is not None and stored.readout.head != "verdict":
         backbone.pop("lm_head/kernel", None)
         head = heads.reward_head_shapes(shape.width, stored.readout)
     dtype = runtime.dtype if compact else "float32"
@@ -159,6 +177,7 @@ def _load(
     generation = (folder / _GENERATION).read_bytes() if (folder / _GENERATION).exists() else b""
     head_only = stored.base is not None and not stored.lora.rank
     model = Model(decoder, params, renderer, stored.readout, source, generation, head_only, kept)
+    model = dataclasses.replace(model, trained_on=seen.read(folder))
     if head_only and stored.base:  # Compact weights have the states of those that they stand for.
         model.backbone_digest(known=stored.base["digest"])
     return model
@@ -189,14 +208,16 @@ def save_model(model: Model, folder: Path) -> None:
             "a model", lambda: save_model(dataclasses.replace(model, params=whole), folder)
         )
         return
+    width = model.decoder.architecture.width
     description: dict[str, Any] = {
         "template": dataclasses.asdict(model.renderer.template),
-        "readout": model.readout and dataclasses.asdict(model.readout),
+        "readout": model.readout and stored_readout.as_json(model.readout, width),
     }
     with files.atomic(folder) as scratch:
         scratch.mkdir()
         (scratch / "config.json").write_text(json.dumps(_config(model), indent=2), encoding="utf-8")
         model.renderer.tokenizer.save_pretrained(scratch)
+        seen.write(scratch, model.trained_on)
         if model.generation_config:
             (scratch / _GENERATION).write_bytes(model.generation_config)
         if model.decoder.lora.rank:
@@ -241,11 +262,11 @@ def _describe(
     try:
         if (readout := stored["readout"]) is not None:
             names = {key: tuple(readout[key]) for key in ("classes", "right")}
-            readout = Readout(**readout | names)
+            readout = stored_readout.from_json(readout | names)
         lora = LoraSettings(**stored.get("lora", {}))
         base = stored["base"] if lora.rank else stored.get("base")
         return _Description(Template(**stored["template"]), readout, lora, base)
-    except (KeyError, TypeError, UserError) as error:
+    except (KeyError, TypeError, ValueError, UserError) as error:
         raise UserError(f"{folder / _DESCRIPTION} is damaged: {error!r}") from error
 
 
@@ -259,7 +280,7 @@ def _describe_public(
 
 def _config(model: Model) -> dict[str, Any]:
     config = architecture.to_config(model.decoder.architecture)
-    classes = model.readout.classes if model.readout and not model.has_reference else ()
+    classes = model.readout.classes if model.readout and not model.readout.reads_tokens else ()
     kind = "ForTokenClassification" if classes else "ForCausalLM"
     config["architectures"] = [architecture.FAMILIES[config["model_type"]] + kind]
     config["dtype"] = str(model.params["embed_tokens/embedding"].dtype)

@@ -1,93 +1,49 @@
 """What turns hidden states into predictions: the language-model head and the reward heads.
 
-A reward head is `linear`, an `mlp`, or an implicit reward model's `log_ratio`: how much likelier a
-token is than under a frozen reference. The reference's weights lie among the model's own, under
-`reference/`. Under LoRA there is no such copy: the reference is the model without its adapters.
+A reward head is `linear`, an `mlp`, a variant's own, the language model's `verdict` of yes or no,
+or an implicit reward model's `log_ratio`: how much likelier a token is than under a frozen
+reference. The reference's weights lie among the model's own, under `reference/`. Under LoRA there
+is no such copy: the reference is the model without its adapters.
 """
 
 import dataclasses
 import math
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-import scipy.special
 from jax import Array
 
-from prm_jax.aggregates import AGGREGATES
 from prm_jax.data.packing import Tokens
-from prm_jax.errors import UserError, unknown_name
+from prm_jax.errors import UserError
 from prm_jax.model.decoder import Decoder, Params
 from prm_jax.model.lora import LoraSettings, is_adapter
 from prm_jax.model.precision import precision_of
+from prm_jax.model.readout import Head, Readout
 from prm_jax.model.shapes import BxLxD, BxN, BxNxC, BxNxD, BxNxV
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
 
 Shapes = dict[str, tuple[int, ...]]
 
 # The most logits over the vocabulary that a row holds at a time, which bounds memory.
 _LOGITS_AT_ONCE = 1 << 25
 NEW_HEAD = "model.new_head in a config, or Backbone(new_head=True)"  # For messages.
-HEADS = ("linear", "mlp", "log_ratio")
-POOLINGS = ("delimiter", "mean")
+# A variant's own head reads `states * GAIN + SHIFT`. They never train: they standardise its input.
+GAIN, SHIFT = "score_input/gain", "score_input/shift"
+_OWN = "score_own/"
 _REFERENCE = "reference/"
-
-
-@dataclasses.dataclass(frozen=True)
-class Readout:
-    """How a reward head's outputs become scores. It is data, and is saved with the model.
-
-    Attributes:
-      classes: A name for each output. A single output is read through a sigmoid.
-      right: The classes whose probabilities add up to the probability that a step is right.
-      aggregate: How step scores become the solution's score.
-      head: The kind of head that gives the outputs, one of `HEADS`.
-      scale: Multiplies the outputs.
-      pooling: What the head reads of a step: the state at its `delimiter`, or the `mean` of its
-        tokens' states.
-    """
-
-    classes: tuple[str, ...] = ("negative", "positive")
-    right: tuple[str, ...] = ("positive",)
-    aggregate: str = "product"
-    head: str = "linear"
-    scale: float = 1.0
-    pooling: str = "delimiter"
-
-    def __post_init__(self) -> None:
-        if self.aggregate not in AGGREGATES:
-            raise unknown_name("aggregate", self.aggregate, AGGREGATES)
-        if self.head not in HEADS:
-            raise unknown_name("head", self.head, HEADS)
-        if self.pooling not in POOLINGS:
-            raise unknown_name("pooling", self.pooling, POOLINGS)
-        if self.rewards_tokens and self.pooling == "mean":
-            raise UserError(f"A {self.head} head reads no states, so it cannot read their mean.")
-        for name in set(self.right) - set(self.classes):
-            raise unknown_name("class", name, self.classes)
-        if not 0 < self.scale < math.inf:
-            raise UserError(f"The scale of a head's outputs must be above 0, not {self.scale}.")
-        if self.rewards_tokens and len(self.classes) != 1:
-            raise UserError(f"A {self.head} head has one output, not {len(self.classes)}.")
-
-    @property
-    def rewards_tokens(self) -> bool:
-        """Whether each token earns a reward against a reference, and a step the sum of them."""
-        return self.head == "log_ratio"
-
-    def step_scores(self, logits: np.ndarray) -> np.ndarray:
-        """Returns the probability that each step is right, from logits of shape [..., classes]."""
-        logits = logits.astype(np.float64)  # In float32, confident steps would tie at 1.
-        if len(self.classes) == 1:
-            return scipy.special.expit(logits[..., 0])
-        right = np.isin(self.classes, self.right)
-        return np.minimum(scipy.special.softmax(logits, axis=-1)[..., right].sum(-1), 1.0)
 
 
 def reward_head_shapes(width: int, readout: Readout) -> Shapes:
     """Returns the shapes of the head's own weights, with the last layer's at the end."""
+    if isinstance(readout.head, Head):
+        own = jax.eval_shape(lambda: new_reward_head(width, readout))
+        return {path: value.shape for path, value in own.items()}
     classes, shapes = len(readout.classes), Shapes()
     layers = {"linear": {"score": classes}, "mlp": {"score_0": width, "score_2": classes}}
     for name, outputs in layers.get(readout.head, {}).items():
@@ -115,11 +71,19 @@ def reference_of(params: Params) -> Params:
 
 
 def new_reward_head(width: int, readout: Readout) -> Params:
-    """Returns a head whose outputs are zero, so that every variant starts alike."""
+    """Returns a head whose outputs are zero, so that every variant starts alike, or an own one."""
+    if isinstance(readout.head, Head):
+        own = {_OWN + key: jnp.float32(x) for key, x in readout.head.init(width).items()}
+        return own | {GAIN: jnp.ones(width), SHIFT: jnp.zeros(width)}
     head = {path: jnp.zeros(shape) for path, shape in reward_head_shapes(width, readout).items()}
     if readout.head == "mlp":
         head["score_0/kernel"] = jnp.eye(width)  # Two zero layers would pass no gradient.
     return head
+
+
+def own_weights(params: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the weights or shapes of a variant's own head, under the names that it gave them."""
+    return {path.removeprefix(_OWN): x for path, x in params.items() if path.startswith(_OWN)}
 
 
 def converted_head(
@@ -165,6 +129,8 @@ def reward_outputs(
     """
     if readout.rewards_tokens:
         return _scaled(readout, log_ratios(decoder, params, tokens, jnp.asarray(at))[..., None])
+    if readout.head == "verdict":
+        return verdict_outputs(decoder, readout, params, decoder.hidden(params, tokens, at))
     if readout.pooling == "mean":
         assert spans is not None
         states = step_means(decoder.hidden(params, tokens).astype(jnp.float32), tokens, at, spans)
@@ -174,7 +140,14 @@ def reward_outputs(
 
 
 def head_outputs(readout: Readout, params: Params, states: BxNxD) -> BxNxC:
-    """Returns the outputs of a linear head or an MLP. Any leading axes will do."""
+    """Returns the outputs of a head that reads states. Any leading axes will do."""
+    if isinstance(readout.head, Head):
+        gain, shift = jax.lax.stop_gradient((params[GAIN], params[SHIFT]))
+        with jax.default_matmul_precision("highest"):
+            outputs = readout.head.apply(own_weights(params), states * gain + shift)
+        if outputs.shape != (wanted := (*states.shape[:-1], len(readout.classes))):
+            raise UserError(f"The head must give one output a class, {wanted}: {outputs.shape}.")
+        return _scaled(readout, outputs)
 
     def dense(name: str, x: Array) -> Array:
         with jax.default_matmul_precision("highest"):  # `@` also takes arrays on the host.
@@ -183,6 +156,20 @@ def head_outputs(readout: Readout, params: Params, states: BxNxD) -> BxNxC:
     if "score_0/kernel" in params:
         return _scaled(readout, dense("score_2", jax.nn.relu(dense("score_0", states))))
     return _scaled(readout, dense("score", states))
+
+
+def verdict_outputs(decoder: Decoder, readout: Readout, params: Params, hidden: BxNxD) -> BxNxC:
+    """Returns the logits of No, of Yes, and of all other tokens together."""
+    logits_of, words = _sharded_logits(decoder, params), np.array(readout.tokens)
+
+    def outputs(hidden: BxNxD) -> BxNxC:
+        logits = logits_of(hidden)
+        is_other = ~jnp.isin(jnp.arange(logits.shape[-1]), words)
+        other = jax.nn.logsumexp(logits, -1, keepdims=True, where=is_other)
+        return jnp.concatenate([logits[..., words], other], -1)
+
+    chunks = map_chunks(outputs, decoder.architecture.vocabulary, hidden).swapaxes(0, 1)
+    return _scaled(readout, chunks.reshape(len(hidden), -1, 3)[:, : hidden.shape[1]])
 
 
 def _scaled(readout: Readout, outputs: BxNxC) -> BxNxC:
@@ -218,6 +205,15 @@ def log_ratios(decoder: Decoder, params: Params, tokens: Tokens, at: BxN) -> BxN
     return jnp.where(parent < 0, 0, log_probabilities(decoder, params) - reference)
 
 
+def verdict_tokens(tokenizer: "PreTrainedTokenizerBase") -> tuple[int, int]:
+    """Returns the tokens with which `No` and `Yes` begin."""
+    encoded = (tokenizer.encode(word, add_special_tokens=False) for word in ("No", "Yes"))
+    no, yes = (ids[0] for ids in encoded)
+    if no == yes:
+        raise UserError("This model's tokenizer begins `Yes` and `No` with the same token.")
+    return no, yes
+
+
 def token_logits(params: Params, hidden: BxNxD) -> BxNxV:
     """Returns the language-model head's logits, in float32. Any leading axes will do."""
     tied = "lm_head/kernel" not in params
@@ -227,22 +223,24 @@ def token_logits(params: Params, hidden: BxNxD) -> BxNxV:
 
 
 def token_losses(decoder: Decoder, params: Params) -> Callable[[BxNxD, BxN], BxN]:
-    """Returns a function from hidden states and their next tokens to the cross-entropies.
+    """Returns a function from hidden states and their next tokens to the cross-entropies."""
+    logits_of = _sharded_logits(decoder, params)
+    return lambda x, ids: optax.softmax_cross_entropy_with_integer_labels(logits_of(x), ids)
 
-    Each device takes a part of the vocabulary, since FSDP would gather the head for every chunk.
-    """
+
+def _sharded_logits(decoder: Decoder, params: Params) -> Callable[[BxNxD], BxNxV]:
+    """Each device takes a part of the vocabulary: FSDP would gather the head for every chunk."""
     runtime, parts = decoder.runtime, ("fsdp", "tensor")
     tied = "lm_head/kernel" not in params
     kernel = params["embed_tokens/embedding"].T if tied else params["lm_head/kernel"]
     kernel = jax.lax.with_sharding_constraint(kernel, runtime.sharding(None, parts))
 
-    def losses(hidden: BxNxD, ids: BxN) -> BxN:
+    def logits_of(hidden: BxNxD) -> BxNxV:
         hidden = jax.lax.with_sharding_constraint(hidden, runtime.sharding("data"))
         logits = token_logits({"lm_head/kernel": kernel}, hidden)
-        logits = jax.lax.with_sharding_constraint(logits, runtime.sharding("data", None, parts))
-        return optax.softmax_cross_entropy_with_integer_labels(logits, ids)
+        return jax.lax.with_sharding_constraint(logits, runtime.sharding("data", None, parts))
 
-    return losses
+    return logits_of
 
 
 def map_chunks(function: Callable[..., Array], vocabulary: int, *arrays: Array) -> Array:

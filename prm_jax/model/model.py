@@ -13,8 +13,8 @@ from prm_jax.model import heads
 from prm_jax.model.architecture import ALL_LAYERS
 from prm_jax.model.base import Source, remembered_digest
 from prm_jax.model.decoder import Decoder, Params
-from prm_jax.model.heads import Readout
 from prm_jax.model.lora import LoraSettings, is_adapter
+from prm_jax.model.readout import Readout
 
 # Relative to the mean row. A reserved token's row can be all but zero, and not exactly so.
 _UNTRAINED_NORM = 1e-3
@@ -47,6 +47,7 @@ class Model:
       generation_config: The content of that folder's generation_config.json, to be saved again.
       head_only: Whether only the head was trained, so that its folder need hold no more.
       states: If set, the folder in which scoring looks for the backbone's states, and adds to them.
+      trained_on: Hashes of the problems on which prm-jax trained it as a reward model.
     """
 
     decoder: Decoder
@@ -57,6 +58,7 @@ class Model:
     generation_config: bytes = dataclasses.field(default=b"", repr=False)
     head_only: bool = False
     states: Path | None = None
+    trained_on: frozenset[int] = dataclasses.field(default=frozenset(), repr=False)
 
     def backbone_digest(self, known: str = "") -> str:
         """Returns a hash of all weights but the adapters and the head. `known` spares the work."""
@@ -80,6 +82,8 @@ class Model:
         """Returns the model with a reward head. A head that it has is kept, unless `new`."""
         if readout.rewards_tokens:
             return self._with_reference(readout, new)
+        if readout.head == "verdict":
+            return self._with_verdicts(readout)
         if self.readout is not None and not new:
             return self._with_kept_head(self.readout, readout)
         backbone = {
@@ -161,12 +165,34 @@ class Model:
                 f"{', '.join(readout.classes)} cannot keep. Train it with the supervision "
                 f"`implicit`, or use it as a backbone only with {heads.NEW_HEAD}."
             )
-        runtime = self.decoder.runtime
-        *_, kernel, bias = heads.reward_head_shapes(self.decoder.architecture.width, old)
+        runtime, width = self.decoder.runtime, self.decoder.architecture.width
+        if old.code or readout.code or old.head == "verdict":
+            shapes = [heads.reward_head_shapes(width, one) for one in (old, readout)]
+            if shapes[0] != shapes[1] or old.classes != readout.classes:
+                raise UserError(
+                    f"The model's {old.kind} head is not this supervision's. Train on with its own "
+                    f"supervision, or discard the head with {heads.NEW_HEAD}."
+                )
+            kept = dataclasses.replace(readout, pooling=old.pooling)
+            return dataclasses.replace(self, readout=kept)
+        *_, kernel, bias = heads.reward_head_shapes(width, old)
         head = runtime.fetch({path: self.params[path] for path in (kernel, bias)})
         head[kernel], head[bias] = heads.converted_head(head[kernel], head[bias], old, readout)
         kept = dataclasses.replace(readout, head=old.head, pooling=old.pooling)
         return dataclasses.replace(self, params=self.params | runtime.place(head), readout=kept)
+
+    def _with_verdicts(self, readout: Readout) -> "Model":
+        if self.readout is not None and self.readout.head != "verdict":
+            raise UserError("A verifier must start from a language model, not a reward model.")
+        renderer, tokens = self.renderer, heads.verdict_tokens(self.renderer.tokenizer)
+        if self.readout is not None:  # Its delimiter holds the question already.
+            readout = dataclasses.replace(readout, question=self.readout.question)
+        else:
+            delimiter = renderer.template.delimiter + readout.question
+            template = dataclasses.replace(renderer.template, delimiter=delimiter)
+            renderer = Renderer(renderer.tokenizer, template, renderer.vocabulary)
+        readout = dataclasses.replace(readout, tokens=tokens)
+        return dataclasses.replace(self, renderer=renderer, readout=readout)
 
     def _with_reference(self, readout: Readout, new: bool) -> "Model":
         if self.has_reference and not new:

@@ -15,7 +15,7 @@ from prm_jax.data.rendering import Template
 from prm_jax.errors import UserError, unknown_name
 from prm_jax.model import hub
 from prm_jax.model.architecture import Architecture
-from prm_jax.model.heads import Readout
+from prm_jax.model.readout import Readout
 from prm_jax.model.weights import Checkpoint, has_weights
 from prm_jax.records import NEUTRAL
 

@@ -25,8 +25,9 @@ from prm_jax.data.rendering import Rendered
 from prm_jax.errors import UserError
 from prm_jax.model import passes
 from prm_jax.model.decoder import Decoder, Params
-from prm_jax.model.heads import POOLINGS, step_means
+from prm_jax.model.heads import step_means
 from prm_jax.model.model import Model
+from prm_jax.model.readout import POOLINGS
 from prm_jax.model.runtime import Runtime
 from prm_jax.model.shapes import BxN
 from prm_jax.system import dependencies, files, hosts

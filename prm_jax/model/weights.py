@@ -94,6 +94,8 @@ def write_weights(folder: Path, params: Params, file: str = WEIGHTS) -> None:
 
 def tensor_name(path: str) -> str:
     """Returns a weight's name in Hugging Face, such as `model.layers.0.mlp.up_proj.weight`."""
+    if path.startswith("score_own/"):  # A variant's names must stay apart, whatever they are.
+        return path
     name = re.sub(r"/(kernel|scale|embedding)$", "/weight", path)
     name = re.sub(r"_(\d+)/", r"/\1/", name).replace("/", ".")
     return name if path.startswith("lm_head/") or is_reward_head(path) else f"model.{name}"
@@ -101,7 +103,7 @@ def tensor_name(path: str) -> str:
 
 def _is_transposed(path: str) -> bool:
     """PyTorch stores a projection as [out, in], and Flax as [in, out]."""
-    return path.endswith("/kernel")
+    return path.endswith("/kernel") and not path.startswith("score_own/")
 
 
 def has_weights(folder: Path) -> bool:

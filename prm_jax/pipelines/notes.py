@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from prm_jax.jobs.graph import Job, Metrics
 from prm_jax.jobs.workdir import Workdir
+from prm_jax.pipelines.leaderboard import stages as leaderboard
 from prm_jax.pipelines.planner import solutions_name
 from prm_jax.pipelines.rewards import labelling, measures, search
 from prm_jax.pipelines.stages import data, inference, training
@@ -13,6 +14,7 @@ from prm_jax.report.results import Table
 
 # The counts of a training job that describe what it used. All others are of what it left out.
 _USED = ("solutions", "rows", "flat_tokens", "packed_tokens", "labels")
+_READING = (data.read_source, leaderboard.read_benchmark)
 # A sentence with braces for "N of M", and those two numbers.
 Omission = tuple[str, int, int]
 
@@ -46,7 +48,7 @@ def _note(job: Job, metrics: Metrics) -> str:
     name, counted = f"`{job.name}`", _listed(metrics.get("counts", {}))
     left_out = {"test or validation problems left out": metrics.get("problems_left_out", 0)}
     match job.stage:
-        case data.read_source:
+        case data.read_source | leaderboard.read_benchmark:
             return (
                 f"{name}: {metrics['problems']:,} of the {metrics['problems_in_source']:,} "
                 f"problems in `{job.arguments['source'].path}`, with {metrics['solutions']:,} "
@@ -100,6 +102,12 @@ def _note(job: Job, metrics: Metrics) -> str:
                 )
         case inference.score_solutions if metrics["truncated"]:
             return f"{name}: {metrics['truncated']:,} solutions were too long, and score 0."
+        case inference.judge_solutions:
+            asked = {x: metrics.get(x, 0) for x in ("answers", "cut_answers", "failed_answers")}
+            return (
+                f"{name}: the judge wrote {metrics['judge_tokens']:,} tokens for "
+                f"{metrics['solutions']:,} solutions.{_listed(asked)}"
+            )
         case measures.score_by_position if not metrics.get("fitted", True):
             return "The position and length baseline needs both right and wrong training steps."
         case measures.measure_errors if not metrics["figures"]:
@@ -160,7 +168,7 @@ def _of_training(workdir: Workdir, job: Job) -> Iterator[Omission]:
 
 
 def _of_grading(workdir: Workdir, job: Job) -> Iterator[Omission]:
-    if job.stage in (data.read_source, inference.sample_pool, search.search_problems):
+    if job.stage in (*_READING, inference.sample_pool, search.search_problems):
         metrics = workdir.metrics(job)
         for kind in ("answerless", "undecided"):
             sentence = f"In `{solutions_name(job)}`, {{}} solutions are {kind}, and count as wrong."
@@ -172,6 +180,10 @@ def _of_scoring(workdir: Workdir, job: Job) -> Iterator[Omission]:
         metrics, name = workdir.metrics(job), solutions_name(job)
         sentence = f"In `{name}`, {{}} solutions are truncated by the length limit, and score 0."
         yield sentence, metrics["truncated"], metrics["solutions"]
+    if job.stage == inference.judge_solutions:
+        metrics, name = workdir.metrics(job), solutions_name(job)
+        sentence = f"In `{name}`, a judge gave {{}} solutions no readable verdict: they are misses."
+        yield sentence, metrics["unreadable"], metrics["solutions"]
 
 
 def _sentences(omissions: Sequence[Omission]) -> list[str]:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import jax
 from ml_collections import ConfigDict
@@ -20,6 +20,11 @@ from prm_jax.training.reward_model import check_settings
 from prm_jax.training.settings import TrainSettings
 
 Jobs = Mapping[int, Job]  # One job for each seed, or none at all.
+
+
+class Named(Protocol):
+    @property
+    def name(self) -> str: ...
 
 
 def planned_runtime(config: ConfigDict) -> RuntimeSettings:
@@ -71,11 +76,11 @@ def solutions_name(job: Job) -> str:
     return subject(job).partition("-by-")[0]
 
 
-def subject(job: Job) -> str:
+def subject(job: Named) -> str:
     """Returns SUBJECT for a job named VERB-SUBJECT-seedN. Later jobs are named after it."""
     return subject_and_seed(job).partition("-seed")[0]
 
 
-def subject_and_seed(job: Job) -> str:
+def subject_and_seed(job: Named) -> str:
     """Returns the job's name without its verb."""
     return job.name.partition("-")[2]

@@ -14,8 +14,13 @@ from prm_jax.jobs.graph import Job
 from prm_jax.jobs.origins import Origin
 from prm_jax.labelers import Resources
 from prm_jax.model.backbone import MODEL, Backbone
+from prm_jax.model.folder import load_reward_model
+from prm_jax.model.model import Model
 from prm_jax.model.runtime import RuntimeSettings
 from prm_jax.pipelines.plugin import Plugin
+from prm_jax.scoring.judge_settings import JudgeSettings
+from prm_jax.scoring.loading import load_judge
+from prm_jax.scoring.scorer import Scorer
 from prm_jax.system.dependencies import Cuts
 
 # The code between a request and a language model's answer.
@@ -31,6 +36,7 @@ def unopened(job: Job) -> Cuts:
     names_model = any(map(job.arguments.get, ("model", "judge")))
     has_model = job.uses_devices and (names_model or not job.asks_server)
     idle = ("labelers.loading", *_SERVER * (not job.asks_server), *_LOCAL_MODEL * (not has_model))
+    idle += ("scoring.loading",) * ("judging" not in job.arguments)
     return tuple((start, f"prm_jax.{module}") for start in _CHOOSING for module in idle)
 
 
@@ -72,6 +78,27 @@ def open_resources(
         return load_generator(named, settings, cache=cache, runtime=runtime, seed=seed)
 
     return Resources(seed, task.build(), generator)
+
+
+def open_judge(
+    folder: Path,
+    judge: Backbone | Path | None,
+    server: ServerSettings | None,
+    judging: JudgeSettings,
+    settings: SampleSettings | None,
+    runtime: RuntimeSettings | None,
+    seed: int,
+) -> Scorer:
+    """Returns a job's language model as a scorer, whose answers are kept in the job's folder."""
+    if (named := model_or_server(judge, server)) is None:
+        raise UserError("A judge needs a model, or a server's URL.")
+    cache = AnswerCache(folder / ANSWERS, left_by_others(folder))
+    return load_judge(named, judging, settings, cache=cache, runtime=runtime, seed=seed)
+
+
+def open_with_code(name: str, runtime: RuntimeSettings | None, variant: Plugin) -> Model:
+    """Returns a reward model whose head is the code of that variant."""
+    return load_reward_model(name, runtime, compact=True, supervision=variant.build())
 
 
 def left_by_others(folder: Path) -> list[Path]:

@@ -10,13 +10,22 @@ from typing import Any
 
 from prm_jax.data import containers, readers
 from prm_jax.evaluation import Estimate
+from prm_jax.evaluation.leaderboard import Entry, standings
 from prm_jax.evaluation.prmbench import named_scores
-from prm_jax.evaluation.summary import AT_A_THRESHOLD, METHOD_TITLES, ORM, Evaluation, Summary
+from prm_jax.evaluation.summary import (
+    ALL_FILES,
+    AT_A_THRESHOLD,
+    METHOD_TITLES,
+    ORM,
+    Evaluation,
+    Summary,
+)
 from prm_jax.grading import extract_answer
 from prm_jax.records import Solution
-from prm_jax.report import page, viewer
-from prm_jax.report.results import ALL_SEEDS, Findings, Outcome, Result, Table
+from prm_jax.report import leaderboard, page, viewer
+from prm_jax.report.results import ALL_SEEDS, Findings, Outcome, Result, Table, results_csv
 from prm_jax.report.stored import Provenance, Report
+from prm_jax.report.tables import latex
 from prm_jax.system import files
 from prm_jax.version import __version__
 
@@ -66,19 +75,25 @@ _TABLES: dict[str, dict[str, Any]] = {
 }
 _PLOTTED = ("best_of_n", "scoring_rules", "quintiles", "reliability")
 _MOST_FILES_WITH_WEIGHTED_CURVES = 3
+_OF_A_SCORER = {"best_of_n", "steps", *AT_A_THRESHOLD}
 
 
 def write_evaluation(
     out: Path, evaluation: Evaluation, options: readers.ReadOptions, command: str
-) -> None:
-    """Writes the HTML report of scored files. The viewer reads them again, with `options`."""
+) -> list[Path]:
+    """Writes the HTML report of scored files, and returns those of `files_beside` that it wrote.
+
+    The viewer reads the files again, with `options`.
+    """
     each = evaluation.files
     parts = dict.fromkeys(part for one in each.values() for part in containers.parts_of(one.source))
     provenance = Provenance(
         inputs=[(part, readers.fingerprint(part)) for part in parts],
         versions=[("prm-jax", __version__), ("python", platform.python_version())],
     )
-    report = Report(", ".join(each), command, [Outcome({}, _findings(*evaluation))], provenance)
+    findings, compact = _findings(*evaluation), _leaderboard(evaluation)
+    tables, notes = [*compact.tables, *findings.tables], [*findings.notes, *compact.notes]
+    report = Report(", ".join(each), command, [Outcome({}, Findings(tables, notes))], provenance)
     arms: viewer.Arms = {name: functools.partial(_viewed, each[name], options) for name in each}
     thresholds = {name: summary.threshold.value for name, summary in each.items()}
     if len(arms) == 1 and all(ORM in summary.figures for summary in each.values()):
@@ -86,9 +101,42 @@ def write_evaluation(
         arms = {"process": rows, "outcome": lambda: map(_by_outcome_model, rows())}
         thresholds = dict.fromkeys(arms, *thresholds.values())
     viewers = [("Solutions", one) for one in viewer.viewers(arms, thresholds)]
-    html = page.render(report, page.sections_of(report.outcomes), viewers, notes_first=True)
-    with files.atomic(out) as scratch:
-        scratch.write_bytes(html.encode(errors="backslashreplace"))
+    sections = page.sections_of(report.outcomes)
+    texts, contents = {out: page.render(report, sections, viewers, notes_first=True)}, {}
+    for section in sections[: len(compact.tables)]:
+        beside = files_beside(out)
+        texts[beside["tex"]] = latex(section.table, section.heading, section.name)
+        texts[beside["csv"]] = results_csv([Outcome({}, compact)])
+        contents = {beside[kind]: data for kind, data in section.images.items()}
+    contents |= {path: text.encode(errors="backslashreplace") for path, text in texts.items()}
+    for path, data in contents.items():
+        with files.atomic(path) as scratch:
+            scratch.write_bytes(data)
+    return [path for path in contents if path != out]
+
+
+def files_beside(out: Path) -> dict[str, Path]:
+    """Returns the files that hold a report's compact table, by their format."""
+    return {x: out.with_name(f"{out.stem}-leaderboard.{x}") for x in ("tex", "csv", "png", "pdf")}
+
+
+def _leaderboard(evaluation: Evaluation) -> Findings:
+    """Returns the compact table, with each file as a scorer, if any has scores."""
+    is_joined = ALL_FILES in evaluation.across
+    scored = {name: x for name, x in evaluation.files.items() if x.figures.keys() & _OF_A_SCORER}
+    entries = [
+        Entry(ALL_FILES if is_joined else name, "pool" if "best_of_n" in x.figures else "labels", x)
+        for name, x in scored.items()
+    ]
+    figures, notes = standings(entries, first_wins_ties=False, tunes=False)
+    costs = {
+        name: {"tokens written": round(x.counts["judge_tokens"] / x.counts["solutions"])}
+        for name, x in (evaluation.across if is_joined else scored).items()
+        if "judge_tokens" in x.counts
+    }
+    said = {note for x in (evaluation.files | evaluation.across).values() for note in x.notes}
+    compact = list(leaderboard.tables(figures, costs))[:1]
+    return Findings(compact, [note for note in notes if note not in said])
 
 
 def _viewed(summary: Summary, options: readers.ReadOptions) -> Iterator[Solution]:

@@ -1,5 +1,6 @@
 """A table's curves or points, with their intervals."""
 
+import dataclasses
 import io
 import itertools
 import math
@@ -66,6 +67,7 @@ def draw(table: Table) -> Figure | None:
         axes.set_title(name, fontsize="small")
         if index % columns:
             axes.set_ylabel("")
+            axes.tick_params(labelleft=not table.panels)
     if lines:
         _legend(figure, lines)
     else:
@@ -76,6 +78,9 @@ def draw(table: Table) -> Figure | None:
 
 def _panels(table: Table) -> dict[str, Arms]:
     """Returns one panel, or one for each setting if every result has one and none is chosen."""
+    if table.panels:
+        by_metric = (dataclasses.replace(table, plotted_metric=name) for name in table.panels)
+        return {one.plotted_metric: arms for one in by_metric if (arms := _plotted(one, {}))}
     if (arms := _plotted(table, table.plotted_setting)) or table.plotted_setting:
         return {"": arms} if arms else {}
     settings = {
@@ -93,8 +98,9 @@ def _panel(axes: Axes, table: Table, arms: Arms) -> dict[str, Line2D]:
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.3)
     if not (xs := sorted({result.x for result in results if result.x is not None})):
-        _points(axes, arms, scale)
-        axes.set_xlabel(one_line(label))
+        # Panels share their rows, and an arm may be missing from some.
+        _points(axes, {x: arms.get(x, []) for x in table.plotted} if table.panels else arms, scale)
+        axes.set_xlabel("%" if table.panels and scale == 100 else one_line(label))
         return {}
     styles = dict(zip(table.plotted, itertools.cycle(STYLES)))
     bands = len(arms) <= _MOST_ARMS_WITH_BANDS and not table.diagonal
@@ -125,7 +131,7 @@ def _plotted(table: Table, setting: Mapping[str, Any]) -> Arms:
 
 def _columns(points: Sequence[Result], scale: int) -> np.ndarray:
     """Returns x, value, low and high, with NaN for what is missing."""
-    columns = np.array([(r.x, r.value, r.low, r.high) for r in points], float).T
+    columns = np.array([(r.x, r.value, r.low, r.high) for r in points], float).reshape(-1, 4).T
     columns[1:] *= scale
     return np.where(np.isfinite(columns), columns, np.nan)
 

@@ -131,23 +131,25 @@ def _grids(
         (on_curves, [column(x) for x in sorted(x for x, _ in curves)]),
         (single, [name for _, name, _ in single]),
     ]
-    return [_grid(cells, list(dict.fromkeys(columns))) for cells, columns in parts if cells]
+    return [_grid(cells, list(dict.fromkeys(at)), table.rows) for cells, at in parts if cells]
 
 
 def _tenth(x: float) -> int:
     return min(int(10 * x), 9)
 
 
-def _grid(cells: Sequence[tuple[str, str, Cell]], columns: list[str]) -> Grid:
-    rows: dict[str, dict[str, Cell]] = {}
+def _grid(cells: Sequence[tuple[str, str, Cell]], columns: list[str], order: Sequence[str]) -> Grid:
+    rows: dict[str, dict[str, Cell]] = {name: {} for name in order}
     for name, column, cell in cells:
         label, copies = name, 1
         while column in rows.setdefault(label, {}):  # No figure may hide another.
             copies += 1
             label = f"{name} ({copies})"
         rows[label][column] = cell
-    grid = Grid(columns, {k: [row.get(c, Cell()) for c in columns] for k, row in rows.items()})
-    return grid.transposed() if len(columns) > _MOST_COLUMNS >= len(rows) else grid
+    grid = Grid(
+        columns, {k: [row.get(c, Cell()) for c in columns] for k, row in rows.items() if row}
+    )
+    return grid.transposed() if len(columns) > _MOST_COLUMNS >= len(rows) and not order else grid
 
 
 def _number_format(

@@ -18,6 +18,7 @@ from prm_jax.report.stored import Report
 # With `viewer.SHOWN`, these bound the page's size. The page says what they cut.
 _MOST_STEPS = 100
 _MOST_CHARACTERS = 20_000  # Of a solution, shared among its steps.
+_MOST_CRITIQUES = 8
 _SHADES = 10
 _VERDICTS = {
     "right": "✓ right answer",
@@ -75,6 +76,7 @@ def render(
         "typeset": _typeset,
     }
     environment.globals |= {"facts_of": _facts, "score_of": viewer.score_of, "steps_of": _steps}
+    environment.globals["critiques_of"] = _critiques
     style = environment.get_template("report.css").render()
     notes = {grids.at_setting("Notes", at): x.notes for at, x in report.outcomes if x.notes}
     return environment.get_template("report.html").render(
@@ -109,10 +111,27 @@ def _steps(solution: Solution, marked: int | None) -> list[tuple[int, Markup]]:
     return [(i, _typeset(solution.steps[i], limit)) for i in indices]
 
 
+def _critiques(solution: Solution) -> list[tuple[str, Markup]]:
+    """Returns a heading and the text of each of the judge's first replies."""
+    replies = solution.extra.get("judge_replies")
+    replies = [x for x in replies if isinstance(x, dict)] if isinstance(replies, list) else []
+    shown = []
+    for number, reply in enumerate(first := replies[:_MOST_CRITIQUES], 1):
+        if isinstance(score := reply.get("score"), float):
+            verdict = f"step {reply.get('step')} scores {_score(score)}"
+        elif (step := reply.get("first_wrong_step")) is not None:
+            verdict = f"step {step} is the first wrong one" if step else "no error"
+        else:
+            verdict = "cut off" if reply.get("cut") else "no readable verdict"
+        text = _typeset(str(reply.get("text", "")), _MOST_CHARACTERS // len(first))
+        shown.append((f"Critique {number} of {len(replies)}: {verdict}", text))
+    return shown
+
+
 def _facts(solution: Solution) -> list[str]:
     """Returns the solution's verdict, and the length limits that it met."""
     verdict = viewer.verdict_of(solution)
-    cuts = [mark for mark in LENGTH_MARKS if has_mark(solution, mark)]
+    cuts = [mark for mark in (*LENGTH_MARKS, "unreadable") if has_mark(solution, mark)]
     return [_VERDICTS[verdict], *cuts] if verdict else cuts
 
 

@@ -60,6 +60,8 @@ class Table:
       x_percent: Whether x is a fraction that is shown in percent.
       diagonal: Whether to draw y = x, as in a reliability plot.
       note: A caption under the table.
+      panels: Metrics that are drawn side by side, for results without x.
+      rows: The order of the arms. If it is given, they stay rows however many columns there are.
     """
 
     name: str
@@ -76,6 +78,8 @@ class Table:
     diagonal: bool = False
     note: str = ""
     published: Published | None = None
+    panels: tuple[str, ...] = ()
+    rows: tuple[str, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True)

@@ -89,7 +89,7 @@ def _table(results: list, published: dict | None, **fields: Any) -> Table:
     if published:
         paper = [Result(*r) for r in published.pop("results")]
         fields["published"] = Published(results=paper, **published)
-    fields |= {key: tuple(fields[key]) for key in ("percent", "plotted")}
+    fields |= {key: tuple(value) for key, value in fields.items() if isinstance(value, list)}
     return Table(results=[Result(*r) for r in results], **fields)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from prm_jax.aggregates import aggregate
 from prm_jax.errors import UserError
-from prm_jax.model import passes
+from prm_jax.model import passes, seen
 from prm_jax.model.architecture import ALL_LAYERS
 from prm_jax.model.folder import load_reward_model
 from prm_jax.model.heads import head_outputs, reward_outputs
@@ -90,11 +90,9 @@ class HeadScorer:
         # A pool repeats its likeliest solutions many times.
         distinct = {(one.problem, *one.steps): one for one in solutions}
         logits = _step_logits(self.model, list(distinct.values()), self.settings)
-        scores_of = dict(zip(distinct, map(readout.step_scores, logits), strict=True))
-        scored = [
-            _with_scores(one, scores_of[one.problem, *one.steps].tolist(), readout.aggregate)
-            for one in solutions
-        ]
+        found = ((readout.step_scores(x), readout.step_uncertainty(x)) for x in logits)
+        by_text = dict(zip(distinct, found, strict=True))
+        scored = [self._scored(one, *by_text[one.problem, *one.steps]) for one in solutions]
         if cut := sum("truncated" in solution.extra for solution in scored):
             limit = self.settings.describe_limit(self.model)
             _log.warning(
@@ -104,6 +102,20 @@ class HeadScorer:
         if empty := sum(not solution.steps for solution in scored):
             _log.warning(f"{empty} of {len(scored)} solutions have no steps, and score 0.")
         return scored
+
+    def _scored(
+        self, solution: Solution, scores: np.ndarray, uncertainty: np.ndarray | None
+    ) -> Solution:
+        assert self.model.readout is not None
+        unread = [None] * (len(solution.steps) - len(scores))
+        step_scores = (*scores.tolist(), *unread)
+        return solution.scored(
+            step_scores,
+            aggregate(step_scores, self.model.readout.aggregate),
+            truncated=bool(unread) or None,
+            step_uncertainty=None if uncertainty is None else [*uncertainty.tolist(), *unread],
+            trained_on=seen.includes(self.model.trained_on, solution) or None,
+        )
 
 
 ScorerLike = Scorer | str | Path | Model
@@ -151,18 +163,6 @@ def as_solutions(solutions: Iterable[Solution]) -> list[Solution]:
     return rows
 
 
-def _with_scores(solution: Solution, scores: list[float], aggregate_name: str) -> Solution:
-    unread = len(solution.steps) - len(scores)
-    step_scores = (*scores, *[None] * unread)
-    extra = {key: value for key, value in solution.extra.items() if key != "truncated"}
-    return dataclasses.replace(
-        solution,
-        step_scores=step_scores,
-        score=aggregate(step_scores, aggregate_name),
-        extra=extra | {"truncated": True} if unread else extra,
-    )
-
-
 def _step_logits(
     model: Model, solutions: Sequence[Solution], settings: ScoreSettings
 ) -> list[np.ndarray]:
@@ -195,7 +195,8 @@ def compute(model: Model, batches: Sequence[Batch]) -> Iterator[dict[int, np.nda
     """Yields each batch's logits, [steps, classes], by the index of their solution."""
     assert model.readout is not None
     # How outputs become scores plays no part here, and must not cost a compilation.
-    static = dataclasses.replace(model.readout, right=model.readout.classes, aggregate="product")
+    plain: dict[str, Any] = {"aggregate": "product", "probability": None, "uncertainty": None}
+    static = dataclasses.replace(model.readout, right=model.readout.classes, **plain)
     forward = functools.partial(_outputs, model.decoder, static, model.params)
     computed = passes.compute(model, batches, forward, whole_steps=static.pooling == "mean")
     for batch, outputs in zip(batches, computed, strict=True):

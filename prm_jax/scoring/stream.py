@@ -2,16 +2,17 @@
 
 import contextlib
 import itertools
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from prm_jax.data.progress import Keep, Progress, chunks, resume
-from prm_jax.errors import FatalError
+from prm_jax.errors import FatalError, UserError
 from prm_jax.generation.generator import check_samples
 from prm_jax.model.model import Model
 from prm_jax.records import Solution
-from prm_jax.scoring.scorer import ScoreSettings, score
+from prm_jax.scoring.scorer import HeadScorer, Scorer, ScoreSettings, score
 from prm_jax.system import hosts
 from prm_jax.system.bars import progress_bar
 
@@ -20,6 +21,8 @@ BATCHES_A_CHUNK = 32
 
 _CHARACTERS_A_TOKEN = 4
 _MOST_CHARACTERS = 1 << 27  # Every host holds all of a chunk.
+_JUDGED_CHARACTERS = 1 << 22  # A judge's answers are kept as they come, whatever the chunk.
+_COUNTED = ("truncated", "unreadable", "judge_tokens")
 
 
 @contextlib.contextmanager
@@ -59,11 +62,28 @@ def score_stream(
             model.decoder.architecture.check_length(len(fitting) if fitting.step_ends else 0)
     tokens = BATCHES_A_CHUNK * settings.tokens_at_once() * model.decoder.runtime.row_shards
     size = min(tokens * _CHARACTERS_A_TOKEN, _MOST_CHARACTERS)
+    score_chunks(HeadScorer(model, settings), read, progress, count, total, size)
+
+
+def score_chunks(
+    scorer: Scorer,
+    read: Callable[[], Iterable[Solution]],
+    progress: Progress,
+    count: Callable[[Sequence[Solution]], Mapping[str, int]] = lambda scored: {},
+    total: int | None = None,
+    characters: int = _JUDGED_CHARACTERS,
+) -> None:
+    """Does what `score_stream` does, with any scorer. A judge's own counts are added too."""
     with progress_bar("solutions", initial=progress.done, total=total) as bar:
-        for chunk in chunks(itertools.islice(read(), progress.done, None), size):
-            scored = score(model, chunk, settings)
-            truncated = sum("truncated" in solution.extra for solution in scored)
-            progress.add(len(chunk), scored, {**count(scored), "truncated": truncated})
+        for chunk in chunks(itertools.islice(read(), progress.done, None), characters):
+            before = Counter(getattr(scorer, "counts", {}))
+            scored = score(scorer, chunk)
+            counts = Counter(getattr(scorer, "counts", {})) - before
+            if counts["failed_answers"] and counts["failed_answers"] == counts["answers"]:
+                raise UserError(f"The judge answered none of {counts['answers']:,} requests.")
+            for key in _COUNTED:
+                counts += Counter({key: sum(one.extra.get(key, 0) for one in scored)})
+            progress.add(len(chunk), scored, {**count(scored), **counts})
             bar.update(len(chunk))
 
 

@@ -21,6 +21,7 @@ from prm_jax.system.bars import progress_bar
 ZERO_SCORES = {
     "unfinished": "reached a limit on steps or tokens",
     "truncated": "are longer than the reward model reads (see max_length)",
+    "unreadable": "got no verdict from the judge that could be read",
 }
 _log = logging.getLogger(__name__)
 
@@ -84,7 +85,7 @@ def _score_once(
     texts = [(one.problem, *one.steps) for one in beams]
     new = {text: one for text, one in zip(texts, beams, strict=True) if text not in known}
     # Its warnings would come in every round, and count pruned beams. `search` gives its own.
-    log, drop = logging.getLogger(score.__module__), lambda record: False
+    log, drop = logging.getLogger(type(scorer).__module__), lambda record: False
     log.addFilter(drop)
     try:
         known.update(zip(new, score(scorer, new.values()), strict=True))

@@ -5,7 +5,7 @@ need defaults, become the config keys `supervision.*`.
 """
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -15,11 +15,19 @@ from jax import Array
 from prm_jax import plugins
 from prm_jax.errors import UserError
 from prm_jax.model.checks import check_fields
-from prm_jax.model.heads import Readout
+from prm_jax.model.readout import Head, Origin, Readout
 from prm_jax.model.shapes import Scalar, SxP, SxPxC
 from prm_jax.records import Solution
 
-__all__ = ["Predictions", "Readout", "Supervision", "Targets", "cross_entropy", "load_supervision"]
+__all__ = [
+    "Head",
+    "Predictions",
+    "Readout",
+    "Supervision",
+    "Targets",
+    "cross_entropy",
+    "load_supervision",
+]
 
 
 class Targets(NamedTuple):
@@ -40,6 +48,7 @@ class Predictions(NamedTuple):
     target: Array  # [solutions, positions, ...], as `Targets.value`.
     weight: SxP
     ends_step: SxP  # True at each step's last position.
+    group: Any = None  # [solutions], for a variant that `compares`: equal within a group.
 
 
 def cross_entropy(batch: Predictions) -> Scalar:
@@ -66,6 +75,11 @@ class Supervision:
         targets that `loss` gets. It sees the whole batch of an update, over all devices and
         micro-batches, and passes no gradient. Progress runs from 0 to 1. Held-out loss is measured
         without it.
+      compares: Which solutions the loss may set against each other: those of a `problem`, or the
+        steps that follow the same `prefix`. Each such step arrives as a solution that ends with
+        it, and has weight only there. A group is packed into one row, and `loss` gets one row.
+      rationales: For a `verdict` head: returns a text or None for each step. The model also learns
+        to write that text before its verdict.
     """
 
     targets: Callable[[Solution], Targets]
@@ -74,6 +88,8 @@ class Supervision:
     trains_at: Literal["steps", "tokens"] = "steps"
     averages_over: Literal["places", "solutions"] = "places"
     retarget: Callable[[Predictions, Scalar], Array] | None = None
+    compares: Literal["", "problem", "prefix"] = ""
+    rationales: Callable[[Solution], Sequence[str | None]] | None = None
 
     def __post_init__(self) -> None:
         check_fields(self)
@@ -81,6 +97,17 @@ class Supervision:
             raise UserError(f"A {self.readout.head} head rewards tokens: set trains_at='tokens'.")
         if self.readout.pooling == "mean" and self.trains_at != "steps":
             raise UserError("A head that reads the mean of a step needs trains_at='steps'.")
+        if self.readout.head == "verdict" and self.trains_at != "steps":
+            raise UserError("A verdict head is asked after each step: set trains_at='steps'.")
+        if self.rationales and (self.readout.head != "verdict" or self.compares):
+            raise UserError("`rationales` need a verdict head, and do not go with `compares`.")
+
+    def made_by(self, name: str, options: Mapping[str, Any]) -> "Supervision":
+        """Returns it with a readout that knows which variant has its code."""
+        if not self.readout.code:
+            return self
+        origin = Origin(name, options, tuple(plugins.source_hashes("supervision", name)))
+        return dataclasses.replace(self, readout=dataclasses.replace(self.readout, origin=origin))
 
 
 def load_supervision(name: str, **options: Any) -> Supervision:

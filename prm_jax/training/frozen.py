@@ -39,6 +39,7 @@ class StateBatch(NamedTuple):
     target: AnyArray
     weight: AnyArray
     ends_step: AnyArray
+    group: AnyArray
 
 
 @dataclasses.dataclass(frozen=True)
@@ -106,7 +107,8 @@ def train_head(
             for slot, (index, _) in enumerate(row):
                 own = order[np.searchsorted(distinct, numbers[index], sorter=order)]
                 read_of[slot, : len(own)] = own
-            return StateBatch(states, read_of, batch.target, batch.weight, batch.ends_step)
+            rest = batch.target, batch.weight, batch.ends_step, batch.group
+            return StateBatch(states, read_of, *rest)
 
         return dataclasses.replace(some, arrays=arrays)
 
@@ -133,12 +135,18 @@ def _first_layer(head: Params) -> str:
 
 
 def _with_bias_times(head: Params, factor: float) -> Params:
+    if heads.GAIN in head:  # Which of a variant's own weights are biases is not known.
+        return head
     bias = f"{_first_layer(head)}/bias"
     return head | {bias: head[bias] * factor}
 
 
 def _for_inputs(head: Params, mean: np.ndarray, scale: np.ndarray) -> dict[str, Any]:
     """Returns a head that gives for `x` what this one gives for `(x - mean) / scale`."""
+    if heads.GAIN in head:
+        gain = np.asarray(head[heads.GAIN], np.float64) / scale
+        inputs = {heads.GAIN: gain, heads.SHIFT: head[heads.SHIFT] - mean * gain}
+        return head | {path: x.astype(np.float32) for path, x in inputs.items()}
     first = _first_layer(head)
     kernel = np.asarray(head[f"{first}/kernel"], np.float64) / scale[:, None]
     layer = {"kernel": kernel, "bias": head[f"{first}/bias"] - mean @ kernel}

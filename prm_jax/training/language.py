@@ -35,13 +35,18 @@ class LanguageLoss:
 
     def __call__(self, params: Params, batch: LanguageBatch) -> Scalar:
         hidden = self.decoder.hidden(params, batch.tokens, batch.parent)
-        losses = heads.token_losses(self.decoder, params)
+        return written_loss(self.decoder, params, hidden, batch.tokens.ids, batch.weight)
 
-        def loss(hidden: BxLxD, ids: BxL, weight: BxL) -> Scalar:
-            return (weight * losses(hidden, ids)).sum()
 
-        whole = (hidden, jnp.asarray(batch.tokens.ids), jnp.asarray(batch.weight))
-        return heads.map_chunks(loss, self.decoder.architecture.vocabulary, *whole).sum()
+def written_loss(decoder: Decoder, params: Params, hidden: BxLxD, ids: BxL, weight: BxL) -> Scalar:
+    """Returns the weighted sum of the tokens' cross-entropies, given their parents' states."""
+    losses = heads.token_losses(decoder, params)
+
+    def loss(hidden: BxLxD, ids: BxL, weight: BxL) -> Scalar:
+        return (weight * losses(hidden, ids)).sum()
+
+    whole = (hidden, jnp.asarray(ids), jnp.asarray(weight))
+    return heads.map_chunks(loss, decoder.architecture.vocabulary, *whole).sum()
 
 
 def language_examples(

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import sys
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -14,13 +14,16 @@ from prm_jax.data.corpus import Corpus, Selection
 from prm_jax.data.packing import AnyArray, Row, Tokens, power_of_two
 from prm_jax.data.rendering import Rendered, Renderer
 from prm_jax.model.decoder import Decoder, Params
-from prm_jax.model.heads import reward_outputs
+from prm_jax.model.heads import own_weights, reward_outputs
+from prm_jax.model.readout import Head
 from prm_jax.model.shapes import BxNxC, Scalar
 from prm_jax.records import Solution
 from prm_jax.supervision import Predictions, Supervision
 from prm_jax.training.batches import Examples, NothingToLearnError, training_rows
+from prm_jax.training.groups import grouped
 from prm_jax.training.settings import TrainSettings
 from prm_jax.training.targets import step_targets
+from prm_jax.training.update import named_sums
 
 _LEAST_SIZE = 32
 
@@ -35,6 +38,7 @@ class RewardBatch(NamedTuple):
     weight: AnyArray  # [rows, solutions, positions]
     ends_step: AnyArray  # [rows, solutions, positions]
     spans: AnyArray = None  # [rows, reads]: the length of each step, if the head reads its mean.
+    group: AnyArray = None  # [rows, solutions], if the loss compares solutions.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,7 +49,23 @@ class RewardLoss:
     supervision: Supervision
 
     def __call__(self, params: Params, batch: RewardBatch) -> Scalar | tuple[Scalar, Any]:
-        return self.supervision.loss(self.predictions(params, batch))
+        return self.supervised(params, self.outputs(params, batch), batch)
+
+    def supervised(self, params: Params, outputs: BxNxC, batch: Any) -> Any:
+        """Returns the supervision's loss on the head's outputs, with any penalty on its weights."""
+        by_row, loss, head = (
+            _by_row(outputs, batch),
+            self.supervision.loss,
+            self.supervision.readout.head,
+        )
+        if self.supervision.compares:  # Row by row, so that pairs stay few and on one device.
+            result = jax.tree.map(lambda x: x.sum(0), jax.vmap(loss)(by_row))
+        else:
+            result = loss(jax.tree.map(_merge_leading_axes, by_row))
+        if not isinstance(head, Head) or not head.penalty:
+            return result
+        sums, penalty = named_sums(result), batch.weight.sum() * head.penalty(own_weights(params))
+        return sums.pop("loss") + penalty, sums | {"penalty": penalty}
 
     def outputs(self, params: Params, batch: RewardBatch) -> BxNxC:
         """Returns the head's outputs at each row's reads."""
@@ -54,10 +74,7 @@ class RewardLoss:
 
     def predictions(self, params: Params, batch: RewardBatch) -> Predictions:
         """Returns the model's logits and the targets by solution, however they were packed."""
-        shared = self.outputs(params, batch)
-        logits = jax.vmap(lambda row, read_of: row[read_of])(shared, batch.read_of)
-        by_row = (logits, batch.target, batch.weight, batch.ends_step)
-        return Predictions(*map(_merge_leading_axes, by_row))
+        return jax.tree.map(_merge_leading_axes, _by_row(self.outputs(params, batch), batch))
 
     def retargeted(self, params: Params, batch: RewardBatch, progress: Scalar) -> RewardBatch:
         """Returns all micro-batches with the targets that the supervision sets over them."""
@@ -67,9 +84,14 @@ class RewardLoss:
             whole = self.predictions(params, jax.tree.map(lambda x: x[0], batch))
         else:
             parts = jax.lax.map(lambda part: self.predictions(params, part), batch)
-            whole = Predictions(*map(_merge_leading_axes, parts))
+            whole = jax.tree.map(_merge_leading_axes, parts)
         target = self.supervision.retarget(whole, progress)
         return batch._replace(target=jnp.reshape(target, batch.target.shape))
+
+
+def _by_row(outputs: BxNxC, batch: RewardBatch) -> Predictions:
+    logits = jax.vmap(lambda row, read_of: row[read_of])(outputs, batch.read_of)
+    return Predictions(logits, batch.target, batch.weight, batch.ends_step, batch.group)
 
 
 def _merge_leading_axes(x: AnyArray) -> AnyArray:
@@ -87,8 +109,8 @@ def reward_examples(
 ) -> Examples:
     """Returns the solutions packed for a model with that `context`, and what is left out.
 
-    All variants get the same batches, unless `settings.drop_tails` lets targets shape them.
-    `variant` is as for `step_targets`.
+    All variants get the same batches, unless they compare solutions, or `settings.drop_tails` lets
+    targets shape them. `variant` is as for `step_targets`.
     """
     limit = settings.max_length or context
     corpus = solutions if isinstance(solutions, Corpus) else Corpus(solutions)
@@ -102,7 +124,14 @@ def reward_examples(
         )
     kept, values, weights = (targets.columns[name] for name in ("solution", "value", "weight"))
     rendered = Selection(tokens, kept.values, np.diff(weights.starts))
-    packing = training_rows(rendered, settings, seed, corpus.store)
+    tally, sources, groups = dict(targets.notes), np.arange(len(rendered)), None
+    if supervision.compares:
+        by_prefix = supervision.compares == "prefix"
+        packing, sources, groups, split = grouped(rendered, weights, by_prefix, settings, seed)
+        rendered = cast(Selection, packing.rendered)
+        tally |= {"groups_compared_in_parts": split} if split else {}
+    else:
+        packing = training_rows(rendered, settings, seed, corpus.store)
     at_tokens, pooled = supervision.trains_at == "tokens", supervision.readout.pooling == "mean"
     positions: list[int] = (
         rendered.lengths - rendered.prompt_lengths if at_tokens else rendered.steps
@@ -126,14 +155,17 @@ def reward_examples(
         present = np.zeros(shape, bool)
         target = np.zeros(shape + values.values.shape[1:], np.float32)
         weight = np.zeros(shape, np.float32)
-        ends_step = np.zeros(shape, bool)
+        ends_step, group = np.zeros(shape, bool), np.full(shape[0], -1, np.int32)
         for slot, ((index, _), path) in enumerate(zip(row, paths, strict=True)):
             at, step, is_end = _positions(rendered[index], at_tokens)
             part = np.s_[slot, : len(at)]
             token_at[part], present[part], ends_step[part] = path[at], True, is_end
             if pooled:  # Steps of different lengths can end at one token.
                 token_at[part] += length * rendered[index].step_lengths
-            target[part], weight[part] = values[index][step], weights[index][step]
+            target[part], weight[part] = values[sources[index]][step], weights[sources[index]][step]
+            if supervision.compares == "prefix":
+                weight[part] *= step == step[-1]
+            group[slot] = 0 if groups is None else groups[index]
         if supervision.averages_over == "solutions":
             weight /= np.where(weight.any(-1), weight.sum(-1), 1)[:, None]
         distinct = np.unique(token_at[present])
@@ -141,10 +173,11 @@ def reward_examples(
         spans[: len(distinct)], reads[: len(distinct)] = np.divmod(distinct, length)
         read_of = np.searchsorted(distinct, token_at).astype(np.int32)
         batch = RewardBatch(tokens, reads, read_of, target, weight, ends_step)
+        batch = batch._replace(group=group) if supervision.compares else batch
         return batch._replace(spans=spans) if pooled else batch
 
     digest = rendered.digest + targets.digest
-    return Examples(packing, arrays, targets.notes, lambda i: corpus.origin(kept.values[i]), digest)
+    return Examples(packing, arrays, tally, lambda i: corpus.origin(rendered.indices[i]), digest)
 
 
 def _positions(rendered: Rendered, at_tokens: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

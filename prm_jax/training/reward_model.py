@@ -23,7 +23,7 @@ from prm_jax.data.corpus import PACKED, Corpus
 from prm_jax.errors import UserError
 from prm_jax.grading.grader import grade_where, needs_verdict
 from prm_jax.grading.rules import is_named
-from prm_jax.model import states
+from prm_jax.model import heads, seen, states, stored_readout
 from prm_jax.model.backbone import SIZES, Backbone
 from prm_jax.model.checks import check_type
 from prm_jax.model.heads import NEW_HEAD, is_reward_head
@@ -31,9 +31,9 @@ from prm_jax.model.lora import LoraSettings, is_adapter
 from prm_jax.model.model import Model
 from prm_jax.model.runtime import Runtime, RuntimeSettings
 from prm_jax.records import Solution
-from prm_jax.supervision import Predictions, Supervision, load_supervision
+from prm_jax.supervision import Head, Predictions, Supervision, load_supervision
 from prm_jax.system import dependencies, files, stopping
-from prm_jax.training import frozen, loop
+from prm_jax.training import frozen, loop, rationales
 from prm_jax.training.batches import Examples, held_out_examples
 from prm_jax.training.checkpoints import Checkpoints, discard_checkpoints
 from prm_jax.training.reward import RewardLoss, reward_examples
@@ -49,6 +49,7 @@ _LEFT_OUT = {
     "neutral_labels_beyond_max_length": "neutral labels beyond the length limit",
     "negative_labels_beyond_max_length": "negative labels beyond the length limit",
     "labels_unused_by_supervision": "labels that the supervision leaves out by its own rule",
+    "groups_compared_in_parts": "groups' pairs across rows, since no row holds the whole group",
 }
 _log = logging.getLogger(__name__)
 
@@ -182,17 +183,25 @@ def prepare(
 
     def examples(corpus: Corpus) -> Examples:
         renderer, context = model.renderer, model.decoder.architecture.context
-        return reward_examples(corpus, renderer, supervision, settings, seed, context, variant)
+        whole = rationales.with_branches(corpus, supervision)
+        packed = reward_examples(whole, renderer, supervision, settings, seed, context, variant)
+        if whole is corpus:
+            return packed
+        return rationales.with_token_weights(packed, corpus.size, renderer)
 
-    loss, training = RewardLoss(model.decoder, supervision), examples(solutions)
+    kind = rationales.RationaleLoss if supervision.rationales else RewardLoss
+    loss, training = kind(model.decoder, supervision), examples(solutions)
+    trained_on = model.trained_on.union(seen.hashes(solutions.problems()))
+    model = dataclasses.replace(model, trained_on=trained_on)
     return model, loss, training, held_out_examples(examples, validation)
 
 
 def check_settings(supervision: Supervision, lora: LoraSettings, settings: TrainSettings) -> None:
     """Refuses settings that this supervision or these adapters cannot follow."""
-    if supervision.readout.rewards_tokens and settings.reads_whole_steps:
+    if supervision.readout.reads_tokens and settings.reads_whole_steps:
+        who = "An implicit reward model" if supervision.readout.rewards_tokens else "A verifier"
         raise UserError(
-            "An implicit reward model has no head, which frozen_layers=-1 and pooling=mean need. "
+            f"{who} has no head, which frozen_layers=-1 and pooling=mean need. "
             "Leave out that supervision, or those settings."
         )
     if lora.rank and settings.trains_head_only:
@@ -218,6 +227,7 @@ def _with_pooling(
 ) -> tuple[Model, Supervision]:
     """Returns both with the chosen pooling, and trained at steps if only steps have states."""
     assert model.readout is not None
+    tokens = model.readout.tokens
     pooling = model.readout.pooling if settings.pooling == "auto" else settings.pooling
     last = model.params.get("score/kernel", model.params.get("score_2/kernel", 0))
     if pooling != model.readout.pooling and jnp.any(last):
@@ -229,7 +239,7 @@ def _with_pooling(
     if supervision.trains_at == "tokens" and (settings.trains_head_only or pooling == "mean"):
         _log.info("This head reads whole steps, so it trains at each step and not at each token.")
         supervision = dataclasses.replace(supervision, trains_at="steps")
-    readout = dataclasses.replace(supervision.readout, pooling=pooling)
+    readout = dataclasses.replace(supervision.readout, pooling=pooling, tokens=tokens)
     return model, dataclasses.replace(supervision, readout=readout)
 
 
@@ -337,18 +347,26 @@ def _fingerprint(
     decoder = model.decoder
     add(sorted(dependencies.of(train)), seed)
     add(*(getattr(settings, field.name) for field in dataclasses.fields(settings) if field.compare))
-    add(decoder.architecture, decoder.lora, decoder.runtime.dtype, model.readout)
+    width, readout = decoder.architecture.width, supervision.readout
+    assert model.readout is not None
+    described = stored_readout.as_json(model.readout, width) | {"variant": None}
+    add(decoder.architecture, decoder.lora, decoder.runtime.dtype, described)
     add(model.backbone_digest())
     for path in sorted(x for x in model.params if is_adapter(x) or is_reward_head(x)):
         add(path, decoder.runtime.fetch(model.params[path]))
-    add(supervision.trains_at, supervision.averages_over)
+    add(supervision.trains_at, supervision.averages_over, supervision.compares)
     for some in filter(None, [examples, held_out]):
         add(some.digest, some.packing.rows)
     # A function has no lasting name, but its traced program shows all that it computes.
     empty = examples.arrays(())
-    logits = jnp.zeros((*empty.weight.shape, len(supervision.readout.classes)))
-    batch = Predictions(logits, empty.target, empty.weight, empty.ends_step)
+    logits = jnp.zeros((*empty.weight.shape, len(readout.classes)))
+    batch = Predictions(logits, empty.target, empty.weight, empty.ends_step, empty.group)
     add(jax.jit(lambda x: supervision.loss(x)).lower(batch).as_text())
+    if isinstance(head := readout.head, Head):
+        own, state = heads.own_weights(model.params), jnp.zeros((1, width))
+        own = {name: jax.ShapeDtypeStruct(x.shape, x.dtype) for name, x in own.items()}
+        both = jax.jit(lambda x: (head.apply(x, state), head.penalty and head.penalty(x)))
+        add(both.lower(own).as_text())
     if retarget := supervision.retarget:
         add(jax.jit(lambda *x: retarget(*x)).lower(batch, 0.0).as_text())
     return digest.hexdigest()[:12]

@@ -5,7 +5,7 @@ import pytest
 import safetensors.numpy
 
 from prm_jax.model.folder import load_reward_model, save_model
-from prm_jax.model.heads import Readout
+from prm_jax.model.readout import Readout
 from tests.tiny import tiny_model
 
 

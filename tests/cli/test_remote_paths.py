@@ -4,7 +4,7 @@ import pytest
 
 import prm_jax
 from prm_jax.model.folder import save_model
-from prm_jax.model.heads import Readout
+from prm_jax.model.readout import Readout
 from tests.tiny import tiny_model
 
 REFUSAL = "://bucket/.* is not a local path"

@@ -14,7 +14,7 @@ from prm_jax.generation.sampler import SampleSettings
 from prm_jax.generation.sampling import sample
 from prm_jax.model.backbone import Backbone
 from prm_jax.model.folder import save_model
-from prm_jax.model.heads import Readout
+from prm_jax.model.readout import Readout
 from prm_jax.model.runtime import RuntimeSettings
 from prm_jax.pipelines.stages.inference import sample_demonstrations, sample_pool, score_solutions
 from prm_jax.pipelines.stages.solutions import load_solutions, save_solutions

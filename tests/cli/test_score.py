@@ -4,7 +4,7 @@ import math
 import pytest
 
 from prm_jax.model.folder import save_model
-from prm_jax.model.heads import Readout
+from prm_jax.model.readout import Readout
 from prm_jax.scoring.scorer import score
 from tests.model.test_public import write_checkpoint
 from tests.tiny import B, tiny_model

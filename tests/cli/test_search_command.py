@@ -4,7 +4,7 @@ import pytest
 
 from prm_jax.data import readers
 from prm_jax.model.folder import save_model
-from prm_jax.model.heads import Readout
+from prm_jax.model.readout import Readout
 from prm_jax.searching.selection import Beam
 from tests.tiny import tiny_model
 

@@ -9,7 +9,7 @@ import pytest
 
 from prm_jax.data import readers
 from prm_jax.model.folder import save_model
-from prm_jax.model.heads import Readout
+from prm_jax.model.readout import Readout
 from tests.tiny import tiny_model
 
 pytestmark = pytest.mark.usefixtures("blank_figures")

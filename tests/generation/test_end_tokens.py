@@ -9,7 +9,7 @@ from prm_jax.generation import prompts
 from prm_jax.generation.end_tokens import end_ids
 from prm_jax.generation.sampling import sample
 from prm_jax.model.folder import load_model, save_model
-from prm_jax.model.heads import Readout
+from prm_jax.model.readout import Readout
 from prm_jax.searching.search import search
 from tests.generation.test_search import PROBLEMS, SAMPLING, SCORING, SEARCH
 from tests.tiny import tiny_model, writer

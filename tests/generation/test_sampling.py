@@ -14,7 +14,7 @@ from prm_jax.generation.server_settings import ServerSettings
 from prm_jax.labelers import Labeler, rollouts
 from prm_jax.model.backbone import Backbone
 from prm_jax.model.folder import load_model, save_model
-from prm_jax.model.heads import Readout
+from prm_jax.model.readout import Readout
 from prm_jax.model.runtime import RuntimeSettings
 from prm_jax.records import Problem, Solution
 from prm_jax.tasks import arithmetic

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from prm_jax.errors import UserError
-from prm_jax.model.heads import Readout
+from prm_jax.model.readout import Readout
 from prm_jax.records import Solution
 from prm_jax.scoring.scorer import ScoreSettings, score
 from tests.tiny import B, tiny_model, with_limit

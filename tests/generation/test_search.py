@@ -12,7 +12,7 @@ from prm_jax.generation import decoding
 from prm_jax.generation.end_tokens import ENDED
 from prm_jax.generation.sampler import SampleSettings
 from prm_jax.model.folder import save_model
-from prm_jax.model.heads import Readout
+from prm_jax.model.readout import Readout
 from prm_jax.records import Problem, Solution
 from prm_jax.scoring.scorer import ScoreSettings, score
 from prm_jax.searching.delimiter import step_automaton

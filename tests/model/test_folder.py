@@ -9,8 +9,8 @@ from prm_jax.errors import UserError
 from prm_jax.model import architecture, hub
 from prm_jax.model.export import export_model
 from prm_jax.model.folder import load_model, load_reward_model, save_model
-from prm_jax.model.heads import Readout
 from prm_jax.model.lora import LoraSettings
+from prm_jax.model.readout import Readout
 from prm_jax.model.runtime import Runtime, RuntimeSettings
 from prm_jax.scoring.scorer import score
 from tests.tiny import B, tiny_model

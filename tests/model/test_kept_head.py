@@ -9,7 +9,7 @@ import pytest
 from prm_jax.errors import UserError
 from prm_jax.model.backbone import Backbone
 from prm_jax.model.folder import save_model
-from prm_jax.model.heads import Readout
+from prm_jax.model.readout import Readout
 from prm_jax.scoring.scorer import score
 from prm_jax.supervision import load_supervision
 from tests.tiny import B, tiny_model

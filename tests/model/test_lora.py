@@ -14,8 +14,8 @@ from prm_jax.errors import UserError
 from prm_jax.model.base import Source
 from prm_jax.model.export import export_model
 from prm_jax.model.folder import load_model, load_reward_model, save_model
-from prm_jax.model.heads import Readout
 from prm_jax.model.lora import LoraSettings
+from prm_jax.model.readout import Readout
 from prm_jax.model.runtime import Runtime, RuntimeSettings
 from prm_jax.scoring.scorer import score
 from prm_jax.supervision import load_supervision

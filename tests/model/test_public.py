@@ -13,7 +13,7 @@ from prm_jax.model import architecture, public, weights
 from prm_jax.model.backbone import Backbone
 from prm_jax.model.export import export_model
 from prm_jax.model.folder import load_model, load_reward_model, read_description, save_model
-from prm_jax.model.heads import Readout
+from prm_jax.model.readout import Readout
 from prm_jax.model.runtime import Runtime, RuntimeSettings
 from prm_jax.records import Solution
 from prm_jax.scoring.scorer import score

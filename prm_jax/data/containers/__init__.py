@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from prm_jax.data import limits
+from prm_jax.data.containers import hub
 from prm_jax.data.containers.backslashes import with_latex_as_typed
 from prm_jax.data.containers.json_text import json_rows
 from prm_jax.data.containers.tables import parquet_rows, table_rows
@@ -27,12 +28,14 @@ _ZIP_MAGIC = b"PK\x03\x04"
 
 
 def parts_of(source: str | os.PathLike[str]) -> list[str]:
-    """Returns the files that a path or a glob names, sorted. A `tfds:` source is its own part."""
+    """Returns the files of a path, a glob or an `hf:` source, sorted. `tfds:` is its own part."""
     name = os.fspath(source)
     if not name:
         raise UserError("No data file was given.")
     if name.startswith(TFDS_PREFIX):
         return [name]
+    if name.startswith(hub.PREFIX):
+        return hub.local_files(name)
     files.check_local(name)
     path = Path(name).expanduser()
     if path.is_dir():

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from prm_jax.data.readers import (
+    agents,
     completions,
     math_shepherd,
     openai_scored,
@@ -34,6 +35,8 @@ _FIXED = {
     "rlhflow": Layout(math_shepherd.is_rlhflow, math_shepherd.read_rlhflow),
     "math_shepherd": Layout(math_shepherd.is_math_shepherd, math_shepherd.read_math_shepherd),
     "gsm8k_solutions": Layout(references.is_gsm8k_solutions, references.read_gsm8k_solutions),
+    "turns": Layout(agents.matches, agents.read),
+    "processbench_scores": Layout(processbench.is_scores, processbench.read_scores),
     "task_pairs": Layout(weak_teachers.is_pairs, weak_teachers.read_pairs),
     "task_samples": Layout(weak_teachers.is_samples, weak_teachers.read_samples),
 }

@@ -1,16 +1,19 @@
 """ProcessBench: steps, and the index of the first wrong one (-1 if none is)."""
 
 import itertools
+import re
 from collections.abc import Iterator
 from typing import Any
 
 from prm_jax.data.readers import values
 from prm_jax.data.readers.row import Row
+from prm_jax.data.readers.several_scorers import by_scorer
 from prm_jax.data.readers.solutions import has_problem, solution_of, text_or_steps
 from prm_jax.data.steps import STEP_TAG, cut_plainly, step_number
 from prm_jax.records import Solution
 
 _MOST_HELD = 1000
+_ID = re.compile(r"(gsm8k|math|olympiadbench|omnimath)-\d+")
 
 
 def matches(row: Row) -> bool:
@@ -48,6 +51,26 @@ def read(row: Row) -> Iterator[Solution]:
     label_steps(row)
     row.adopt("correct", "final_answer_correct")
     yield solution_of(row)
+
+
+def is_scores(row: Row) -> bool:
+    """Returns whether the row has ProcessBench's `id` and `label` and some scores, but no text."""
+    has_id = "label" in row and bool(_ID.fullmatch(str(row.peek("id"))))
+    return has_id and not has_problem(row) and "steps" not in row and bool(_scored_steps(row))
+
+
+def read_scores(row: Row) -> Iterator[Solution]:
+    """Yields a solution with a blank step for each score. Its `id` stands for the problem."""
+    row.put("steps", [""] * _scored_steps(row))
+    row.put("problem", row.peek("id"))
+    row.adopt("first_error", "label")
+    label_steps(row)
+    yield solution_of(row)
+
+
+def _scored_steps(row: Row) -> int:
+    lists = [row.peek("step_scores"), *by_scorer(row.as_dict()).values()]
+    return max((len(scores) for scores in lists if isinstance(scores, list)), default=0)
 
 
 def label_steps(row: Row) -> None:

@@ -171,7 +171,12 @@ class Estimator:
             asked = sampled(each, rollouts * data.steps if rollouts else 1, settings)
         else:  # One reply a solution, as in rephrasing.
             asked = sampled(each, 1, settings)
-        return asked, sampled(each, 1, given.get("judge_settings") or settings)
+        replies = 1
+        if judging := given.get("judging"):
+            replies = judging.votes * (data.steps if judging.kind == "yes_no" else 1)
+            if not judging.writes:
+                return asked, sampled(each, replies, SampleSettings(max_tokens=2))
+        return asked, sampled(each, replies, given.get("judge_settings") or settings)
 
     def _seconds(self, job: Job, model: PlannedModel, tokens: float) -> float:
         """Returns the time that the matrix products of a forward pass over `tokens` take."""
@@ -203,7 +208,7 @@ def _after(job: Job, start: PlannedModel) -> PlannedModel:
     """Returns `start` with the head and the adapters that a training job adds."""
     if not (variant := job.arguments.get("variant")):
         return start
-    head, lora = variant.build().readout.head, job.arguments.get("lora", start.lora)
+    head, lora = variant.build().readout.kind, job.arguments.get("lora", start.lora)
     head_only = getattr(job.arguments.get("settings"), "trains_head_only", False)
     return dataclasses.replace(start, head=head, lora=lora, head_only=head_only)
 
@@ -212,4 +217,4 @@ def _after(job: Job, start: PlannedModel) -> PlannedModel:
 def _described(backbone: Backbone, name: str) -> tuple[Architecture, str]:
     """`name` is for the cache, since backbones compare equal whatever their names."""
     readout = read_description(name)[1] if name else None
-    return backbone.architecture(), readout.head if readout else ""
+    return backbone.architecture(), readout.kind if readout else ""

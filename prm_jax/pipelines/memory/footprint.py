@@ -54,7 +54,7 @@ class PlannedModel:
 
     @property
     def has_logits(self) -> bool:
-        return self.head in ("", "log_ratio")
+        return self.head in ("", "log_ratio", "verdict")
 
     @property
     def multiplied(self) -> int:

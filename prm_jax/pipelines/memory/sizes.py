@@ -18,7 +18,7 @@ _TOKENS_A_STEP = 50
 # How many problems a stage writes for each in its `data`. Those that filter count as keeping all.
 _PASSED_ON = {"take_half": 0.5, "decompose_tasks": 2.5} | dict.fromkeys(
     (
-        *("score_solutions", "label_solutions", "derive_outcomes"),
+        *("score_solutions", "judge_solutions", "label_solutions", "derive_outcomes"),
         *("write_judge_lessons", "choose_tasks", "label_steps", "rephrase_tasks"),
     ),
     1,
@@ -53,7 +53,7 @@ class Sizes:
         given, stage = job.arguments, job.stage.function.__name__
         data = self(given.get("data"))
         match stage:
-            case "read_source":
+            case "read_source" | "read_benchmark":
                 return _subset(sources.of_source(given["source"]), given["subset"])
             case "write_references":
                 drawn = TaskProblems(given["task"], given["split"], given["problems"], 0)

@@ -16,8 +16,10 @@ from prm_jax.pipelines.engines import sampling_job
 from prm_jax.pipelines.planner import planned_runtime, subject, training_job
 from prm_jax.pipelines.plugin import Plugin
 from prm_jax.pipelines.rewards import labelling
+from prm_jax.pipelines.rewards.scorers import PlannedJudge, scorer_arguments
 from prm_jax.pipelines.rewards.sources import DataPlanner
 from prm_jax.pipelines.stages import inference
+from prm_jax.scoring.judge_settings import JudgeSettings
 from prm_jax.scoring.scorer import ScoreSettings
 from prm_jax.tasks import SPLITS
 from prm_jax.training.settings import TrainSettings
@@ -87,7 +89,30 @@ class GeneratorPlanner:
             seed=seed,
         )
 
-    def labeler_arguments(self, labeler: Plugin, seed: int, model: Job | None) -> dict[str, Any]:
+    def judge(self, seed: int) -> PlannedJudge:
+        """Returns the config's judge as a scorer: its server, its model, or one that is trained."""
+        section, name = self.config.judge, f"use-judge-seed{seed}"
+        judging = from_section(JudgeSettings, section.scoring)
+        if section.server.url:
+            server = from_section(ServerSettings, section.server)
+            return PlannedJudge(name, server, judging, self._replying(), seed)
+        if section.pretrained:
+            return PlannedJudge(name, Backbone(section.pretrained), judging, self._replying(), seed)
+        if judging.kind != "critic" or judging.prompt:
+            raise UserError("This judge's settings need judge.pretrained or judge.server.url.")
+        judging = dataclasses.replace(judging, prompt="compact")
+        sampling = from_section(SampleSettings, self.config.generator.sample)
+        return PlannedJudge(name, self._trained_judge(), judging, sampling, seed)
+
+    def _replying(self) -> SampleSettings:
+        section, rows = self.config.judge, self.config.generator.sample.batch_size
+        return SampleSettings(
+            max_tokens=section.max_tokens, batch_size=rows, thinking=section.thinking
+        )
+
+    def labeler_arguments(
+        self, labeler: Plugin, seed: int, model: Job | PlannedJudge | None
+    ) -> dict[str, Any]:
         """Returns the labeler with the models that it needs. No others enter its job's hash."""
         config, needs = self.config, labeler.build().needs
         if not needs:
@@ -95,8 +120,10 @@ class GeneratorPlanner:
         arguments: dict[str, Any] = {"labeler": labeler, "runtime": self._runtime}
         if needs == "reward_model":
             arguments["settings"] = from_section(ScoreSettings, config.score)
-            return arguments | {"model": model or self._large_reward_model()}
-        sample = arguments["settings"] = from_section(SampleSettings, config.generator.sample)
+            if not model and config.large.reward_model == "judge":
+                model = self.judge(seed)
+            return arguments | scorer_arguments(model or self._large_reward_model(), "model")
+        arguments["settings"] = from_section(SampleSettings, config.generator.sample)
         if "generator" in needs and config.server.url:
             arguments["server"] = from_section(ServerSettings, config.server)
         elif "generator" in needs:
@@ -113,8 +140,7 @@ class GeneratorPlanner:
                 options = labeler.options | {"prompt": "compact"}
                 arguments["labeler"] = dataclasses.replace(labeler, options=options)
             return arguments | {"judge": self._trained_judge()}
-        replying = SampleSettings(max_tokens=config.judge.max_tokens, batch_size=sample.batch_size)
-        return arguments | {"judge_settings": replying}
+        return arguments | {"judge_settings": self._replying()}
 
     def _large_reward_model(self) -> Backbone | Job:
         """Returns the model that stands in for people. As in the paper, all seeds share it."""

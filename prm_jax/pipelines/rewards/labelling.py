@@ -16,9 +16,17 @@ from prm_jax.labelers.labelling import ERROR_RATES, label
 from prm_jax.model.backbone import Backbone
 from prm_jax.model.runtime import RuntimeSettings
 from prm_jax.pipelines.plugin import Plugin
-from prm_jax.pipelines.resources import as_backbone, left_by_others, model_or_server, unopened
+from prm_jax.pipelines.resources import (
+    as_backbone,
+    left_by_others,
+    model_or_server,
+    open_judge,
+    open_with_code,
+    unopened,
+)
 from prm_jax.pipelines.stages.solutions import load_solutions, save_solutions
 from prm_jax.records import by_problem, first_wrong
+from prm_jax.scoring.judge_settings import JudgeSettings
 from prm_jax.scoring.scorer import ScoreSettings
 
 _CANDIDATE = "candidate"  # A chosen solution's row in the pool.
@@ -38,12 +46,19 @@ def label_solutions(
     settings: SampleSettings | ScoreSettings | None = None,
     judge_settings: SampleSettings | None = None,
     runtime: RuntimeSettings | None = None,
+    judging: JudgeSettings | None = None,
+    code_from: Plugin | None = None,
 ) -> Metrics:
     """Labels steps. The arguments from `model` on are given only if the labeler needs them."""
     built = labeler.build()
     models: dict[str, Any] = {"settings": settings, "runtime": runtime} if built.needs else {}
-    if built.needs == "reward_model":
+    if judging:
+        opened = open_judge(folder, judge, judge_server, judging, judge_settings, runtime, seed)
+        models = {"reward_model": opened}
+    elif built.needs == "reward_model":
         models["reward_model"] = model and as_backbone(model).pretrained or None
+        if code_from:
+            models["reward_model"] = open_with_code(models["reward_model"], runtime, code_from)
     elif built.needs:
         models["generator"] = model_or_server(model, server)
         models["judge"] = model_or_server(judge, judge_server)

@@ -28,6 +28,7 @@ from prm_jax.pipelines.planner import (
 from prm_jax.pipelines.plugin import Plugin
 from prm_jax.pipelines.rewards import labelling, measures, search
 from prm_jax.pipelines.rewards.generators import GeneratorPlanner
+from prm_jax.pipelines.rewards.scorers import PlannedJudge, Scorers, scorer_arguments
 from prm_jax.pipelines.stages import inference, training
 from prm_jax.pipelines.stages.data import Subset
 from prm_jax.records import Solution
@@ -65,7 +66,7 @@ class Trial(NamedTuple):
     x: float | None = None
     curve: Curve = Curve(_EMPTY)
     setting: Mapping[str, Any] = _EMPTY
-    models: Jobs = _EMPTY
+    models: Scorers = _EMPTY
     scored_pool: Jobs = _EMPTY
     scored_test: Jobs = _EMPTY
     step_metrics: Job | None = None
@@ -181,7 +182,7 @@ class RewardPlanner:
     # Labels.
 
     def label(
-        self, sets: Sets, labeler: Plugin | None = None, tag: str = "", models: Jobs = _EMPTY
+        self, sets: Sets, labeler: Plugin | None = None, tag: str = "", models: Scorers = _EMPTY
     ) -> Sets:
         """Returns the sets with training and validation solutions labelled anew.
 
@@ -268,16 +269,20 @@ class RewardPlanner:
 
         return {seed: best(seed) for seed in self._seeds}
 
-    def arms(self) -> dict[str, Jobs]:
+    def judges(self) -> Scorers:
+        """Returns the config's `judge` for each seed. It goes wherever trained models do."""
+        return {seed: self._generators.judge(seed) for seed in self._seeds}
+
+    def arms(self) -> dict[str, Scorers]:
         """Returns the models of `outcome_vs_process`, for each of the config's `arms`."""
         config, sets = self.config, self.label(self.sets())
-        if not config.arms or set(config.arms) - {"process", "outcome"}:
-            raise UserError(f"arms takes process, outcome or both, not {config.arms}.")
+        if not config.arms or set(config.arms) - {"process", "outcome", "judge"}:
+            raise UserError(f"arms takes any of process, outcome and judge, not {config.arms}.")
         if config.outcome_data not in ("same", "samples"):
             raise unknown_name("outcome_data", config.outcome_data, ["same", "samples"])
         if config.outcome_data == "samples" and not self.has_generator:
             raise UserError("outcome_data=samples needs problems to sample for: set task.name.")
-        models = {}
+        models: dict[str, Scorers] = {}
         if "process" in config.arms:
             if not sets.has_labels:
                 raise UserError(
@@ -292,14 +297,14 @@ class RewardPlanner:
                 sets = Sets(self._pools("train"), pool, {}, {}, pool, self.has_checker)
             epochs = config.outcome_epochs or config.train.epochs
             models["outcome"] = self.train(sets, Plugin.from_section(config.outcome), epochs=epochs)
-        return models
+        return models | ({"judge": self.judges()} if "judge" in config.arms else {})
 
     # Measures.
 
     def trial(
         self,
         arm: str,
-        models: Jobs,
+        models: Scorers,
         x: float | None = None,
         setting: Mapping[str, Any] = _EMPTY,
         sets: Sets | None = None,
@@ -318,7 +323,7 @@ class RewardPlanner:
             )
         return Trial(arm, x, Curve(self.select(pool)), setting, models, pool, test, steps)
 
-    def score(self, models: Jobs, solutions: Jobs, neutral: str = "") -> Jobs:
+    def score(self, models: Scorers, solutions: Jobs, neutral: str = "") -> Jobs:
         """Returns jobs that score solutions. `neutral` reads that class as another."""
         if neutral not in ("", "positive", "negative"):
             raise unknown_name("reading of neutral", neutral, ["positive", "negative"])
@@ -372,13 +377,13 @@ class RewardPlanner:
         runs = tuple(trial.scored_pool.values())
         return measures.measure_length_bias.job(f"measure-length-{trial.arm}", runs=runs)
 
-    def search(self, models: Jobs, method: str, n: int) -> Jobs:
+    def search(self, models: Scorers, method: str, n: int) -> Jobs:
         """Returns jobs that search `search_problems` test problems under the models' guidance."""
         return {
             seed: search.search_problems.job(
                 f"search-{method}{n}-seed{seed}",
                 model=self._generators.generator(seed),
-                reward_model=model,
+                **scorer_arguments(model, "reward_model"),
                 data=self._search_problems(),
                 search_settings=from_section(
                     SearchSettings, self.config.search, method=method, n=n
@@ -391,7 +396,7 @@ class RewardPlanner:
             for seed, model in models.items()
         }
 
-    def search_baseline(self, models: Jobs) -> Jobs:
+    def search_baseline(self, models: Scorers) -> Jobs:
         """Returns jobs that hold the scored samples for those problems, and count their tokens."""
         return {
             seed: search.match_samples.job(
@@ -422,12 +427,15 @@ class RewardPlanner:
         choose = search.choose_problems.job
         return choose("choose-search-problems", data=tests, problems=count, seed=seed)
 
-    def _score(self, model: Job, solutions: Job, neutral: str = "") -> Job:
+    def _score(self, model: Job | PlannedJudge, solutions: Job, neutral: str = "") -> Job:
         reading = {"neutral": neutral} if neutral else {}
         what = "-".join([subject(solutions), *reading.values()])
+        name = f"score-{what}-by-{subject_and_seed(model)}"
+        if isinstance(model, PlannedJudge):
+            return model.job(self.config, name, solutions)
         return inference.score_solutions.job(
-            f"score-{what}-by-{subject_and_seed(model)}",
-            model=model,
+            name,
+            **scorer_arguments(model, "model"),
             data=solutions,
             settings=from_section(ScoreSettings, self.config.score),
             runtime=self._runtime,

@@ -7,15 +7,18 @@ from prm_jax.data import splits
 from prm_jax.data.rendering import Renderer
 from prm_jax.data.tokenizer import load_tokenizer
 from prm_jax.generation.sampler import SampleSettings
+from prm_jax.generation.server_settings import ServerSettings
 from prm_jax.jobs.graph import Metrics, stage
-from prm_jax.model.backbone import MODEL, open_model
+from prm_jax.model.backbone import MODEL, Backbone, open_model
 from prm_jax.model.folder import read_description
 from prm_jax.model.runtime import RuntimeSettings
-from prm_jax.pipelines.resources import unopened
+from prm_jax.pipelines.plugin import Plugin
+from prm_jax.pipelines.resources import open_judge, unopened
 from prm_jax.pipelines.stages.inference import load_problems
 from prm_jax.pipelines.stages.solutions import load_solutions, save_solutions
 from prm_jax.records import by_problem
-from prm_jax.scoring.scorer import ScoreSettings
+from prm_jax.scoring.judge_settings import JudgeSettings
+from prm_jax.scoring.scorer import HeadScorer, ScoreSettings
 from prm_jax.searching.search import search
 from prm_jax.searching.selection import SearchSettings
 
@@ -32,18 +35,29 @@ def choose_problems(folder: Path, data: Path, problems: int, seed: int) -> Metri
 def search_problems(
     folder: Path,
     model: Path,
-    reward_model: Path,
     data: Path,
     search_settings: SearchSettings,
     settings: SampleSettings,
     scoring: ScoreSettings,
     runtime: RuntimeSettings,
     seed: int,
+    reward_model: Path | None = None,
+    code_from: Plugin | None = None,
+    judge: Backbone | Path | None = None,
+    judge_server: ServerSettings | None = None,
+    judging: JudgeSettings | None = None,
+    judge_settings: SampleSettings | None = None,
 ) -> Metrics:
     """Saves a search's graded solutions. The metric `tokens` is the mean cost of a problem."""
     problems = load_problems(data)
-    models = open_model(model, runtime, compact=True), open_model(reward_model, runtime)
-    solutions = search(*models, problems, search_settings, settings, scoring, seed)
+    if judging:
+        scorer = open_judge(folder, judge, judge_server, judging, judge_settings, runtime, seed)
+    else:
+        assert reward_model
+        guide = open_model(reward_model, runtime, supervision=code_from and code_from.build())
+        scorer = HeadScorer(guide, scoring)
+    generator = open_model(model, runtime, compact=True)
+    solutions = search(generator, scorer, problems, search_settings, settings, seed=seed)
     tokens = sum(one.extra["search_tokens"] for one in solutions[:: search_settings.n])
     return save_solutions(folder, solutions) | {
         "tokens": tokens / len(problems),

@@ -203,8 +203,10 @@ class Measurements:
     def learning_rates(self, trial: Trial) -> Iterator[Result]:
         """Yields rows of each learning rate's held-out loss and accuracy on validation problems."""
         for seed, job in trial.models.items():
-            actual = self._workdir.failures.actual(job)  # Without the rates that failed.
+            # Without the rates that failed. A judge has none.
+            actual = self._workdir.failures.actual(job) if isinstance(job, Job) else None
             for index, model in enumerate(actual.arguments.get("models", ()) if actual else ()):
+                assert isinstance(job, Job)
                 rate = model.arguments["settings"].learning_rate
                 for metric, key in [("held_out_loss", "held_out_loss"), ("accuracy", "best_of_n")]:
                     if (value := self.metrics(job)[key][index]) is not None:

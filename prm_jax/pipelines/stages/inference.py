@@ -10,19 +10,23 @@ from typing import Any
 
 from prm_jax.data.progress import Progress
 from prm_jax.data.readers import fingerprint
+from prm_jax.data.rendering import unescape
 from prm_jax.generation.local import LocalGenerator
 from prm_jax.generation.sampler import SampleSettings
 from prm_jax.generation.sampling import distinct_problems, load_generator, sample
+from prm_jax.generation.server_settings import ServerSettings
 from prm_jax.jobs.graph import Metrics, stage
 from prm_jax.model.backbone import Backbone, open_model, states_beside
+from prm_jax.model.folder import load_reward_model
 from prm_jax.model.runtime import RuntimeSettings
 from prm_jax.pipelines.plugin import Plugin
-from prm_jax.pipelines.resources import as_backbone, unopened
+from prm_jax.pipelines.resources import as_backbone, open_judge, unopened
 from prm_jax.pipelines.stages import solutions
 from prm_jax.pipelines.stages.solutions import count_solutions
 from prm_jax.records import NEUTRAL, Solution
+from prm_jax.scoring.judge_settings import JudgeSettings
 from prm_jax.scoring.scorer import ScoreSettings
-from prm_jax.scoring.stream import problem_chunks, resume_together, score_stream
+from prm_jax.scoring.stream import problem_chunks, resume_together, score_chunks, score_stream
 
 
 @stage(unreached=unopened)
@@ -82,20 +86,27 @@ def sample_demonstrations(
 @stage
 def score_solutions(
     folder: Path,
-    model: Path,
+    model: Backbone | Path,
     data: Path,
     settings: ScoreSettings,
     runtime: RuntimeSettings,
     neutral: str = "",
+    code_from: Plugin | None = None,
 ) -> Metrics:
     """Scores every step of the solutions in `data`.
 
     Args:
       neutral: Reads the model's neutral class as `positive` or `negative`, whatever it stores.
+      code_from: The user's variant that has the code of the model's head.
     """
     read = functools.partial(solutions.stream_solutions, data)
     sizes = collections.Counter(solution.problem for solution in read())
-    opened = open_model(model, runtime)
+    if isinstance(model, Backbone):  # Someone's finished reward model.
+        reading: dict[str, Any] = {"separator": unescape(model.delimiter), "compact": True}
+        reading["supervision"] = code_from and code_from.name
+        opened = load_reward_model(model.pretrained, runtime, **reading)
+    else:
+        opened = open_model(model, runtime, supervision=code_from and code_from.build())
     if opened.head_only:
         opened = dataclasses.replace(opened, states=states_beside(data))
     if neutral and opened.readout:
@@ -105,6 +116,27 @@ def score_solutions(
     with _resume(folder, data) as progress:
         score_stream(opened, read, settings, progress, count_solutions, sizes.total())
     return {"problems": len(sizes), **count_solutions([]), "truncated": 0, **progress.counts}
+
+
+@stage(unreached=unopened)
+def judge_solutions(
+    folder: Path,
+    data: Path,
+    judging: JudgeSettings,
+    settings: SampleSettings,
+    seed: int,
+    judge: Backbone | Path | None = None,
+    judge_server: ServerSettings | None = None,
+    runtime: RuntimeSettings | None = None,
+) -> Metrics:
+    """Does what `score_solutions` does, with a language model as the scorer."""
+    read = functools.partial(solutions.stream_solutions, data)
+    sizes = collections.Counter(solution.problem for solution in read())
+    with _resume(folder, data) as progress:
+        scorer = open_judge(folder, judge, judge_server, judging, settings, runtime, seed)
+        score_chunks(scorer, read, progress, count_solutions, sizes.total())
+    zeros = dict.fromkeys(("truncated", "unreadable", "judge_tokens"), 0)
+    return {"problems": len(sizes), **count_solutions([]), **zeros, **progress.counts}
 
 
 def load_problems(data: Path, examples: Sequence[Solution] = ()) -> list[Solution]:

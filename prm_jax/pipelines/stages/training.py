@@ -44,6 +44,8 @@ def train_generator(
     start = open_model(model, runtime, seed)
     if start.readout is not None:
         raise UserError("A generator must start from a language model, not a reward model.")
+    if start.renderer.template.turns:
+        raise UserError("template=turns is for a reward model. A generator writes one turn.")
 
     def examples(corpus: Corpus) -> Examples:
         context = start.decoder.architecture.context

@@ -1,0 +1,1 @@
+"""Scorers against benchmarks: the stages, and their planner."""
