@@ -60,6 +60,8 @@ def small(command, *flags):
         return [command, *flags, *(_SAMPLING if samples else ())]
     if "--config=train" in flags:
         keys = {f"train.{key}": value for key, value in _SHORT_TRAINING.items()}
+    elif "--config=leaderboard" in flags:
+        return [command, *flags, "--config.judge.sample.max_tokens=8"]
     else:
         flags = [re.sub(r"^(--config=[^:]+)(:demo)?$", r"\1:smoke", flag) for flag in flags]
         flags = [re.sub(r"^(--config\.seeds)=.*", r"\1=0", flag) for flag in flags]

@@ -39,7 +39,8 @@ def settings(
     """Returns how the judge scores and samples. `prefix` begins the flags of its sampling."""
     judging = settings_of(flag_values, JudgeSettings, aggregate=flag_values.aggregate or "")
     judging = dataclasses.replace(judging, greedy=not flag_values[f"{prefix}temperature"].present)
-    return judging, settings_of(flag_values, SampleSettings, prefix)
+    judging.check_sampling(sampling := settings_of(flag_values, SampleSettings, prefix))
+    return judging, sampling
 
 
 def open_scorer(flag_values: flags.FlagValues, cache: Path | None, prefix: str = "") -> Scorer:

@@ -34,8 +34,8 @@ def runtime_settings(flag_values: flags.FlagValues) -> RuntimeSettings:
     return settings_of(flag_values, RuntimeSettings)
 
 
-def define_model_flag(flag_set: FlagSet) -> None:
-    flag_set.add("model", "", "The reward model: a folder or a hub name.")
+def define_model_flag(flag_set: FlagSet, required: bool = True) -> None:
+    flag_set.add("model", "", "The reward model: a folder or a hub name.", required=required)
 
 
 def define_reward_flags(flag_set: FlagSet) -> None:

@@ -30,7 +30,7 @@ _RELEASED_LIMIT = 8192  # The default --max_length of release 0.1.0.
 
 
 def define_flags(flag_set: FlagSet) -> None:
-    model_flags.define_model_flag(flag_set)
+    model_flags.define_model_flag(flag_set, required=False)
     data_flags.define_data_flag(flag_set, "Solutions")
     data_flags.define_out_flag(flag_set)
     flag_set.add("keep_stale", False, KEEP_HELP)

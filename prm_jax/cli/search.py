@@ -36,7 +36,7 @@ _PICKS = {
 def define_flags(flag_set: FlagSet) -> None:
     purpose = "The language model that writes the steps: a folder or a hub name."
     flag_set.add("generator", "", purpose, required=True)
-    model_flags.define_model_flag(flag_set)
+    model_flags.define_model_flag(flag_set, required=False)
     data_flags.define_data_flag(flag_set, "Problems")
     data_flags.define_out_flag(flag_set)
     model_flags.define_subset_flag(flag_set)

@@ -6,6 +6,7 @@ from typing import Literal
 from prm_jax.aggregates import AGGREGATES
 from prm_jax.errors import UserError, unknown_name
 from prm_jax.generation.generator import check_samples
+from prm_jax.generation.sampler import SampleSettings
 from prm_jax.model.checks import check_fields
 from prm_jax.scoring import judge_prompts
 
@@ -45,6 +46,13 @@ class JudgeSettings:
             judge_prompts.critic(self.prompt)
         elif self.prompt:
             judge_prompts.own_prompt(self.prompt)
+
+    def check_sampling(self, sampling: SampleSettings) -> None:
+        """Refuses a way of sampling that does not suit this judge."""
+        if not sampling.temperature and self.votes > 1:
+            raise UserError("At temperature 0 every vote would be the same.")
+        if sampling.thinking == "on" and not self.writes:
+            raise UserError("A yes_no judge thinks only in a rationale: also turn `rationale` on.")
 
     @property
     def writes(self) -> bool:

@@ -40,10 +40,7 @@ def load_judge(
     check_type("sampling", sampling, SampleSettings | None, "SampleSettings")
     if sampling and sampling.choice != SampleSettings().choice:
         settings = dataclasses.replace(settings, greedy=False)
-    if sampling and not sampling.temperature and settings.votes > 1:
-        raise UserError("At temperature 0 every vote would be the same.")
-    if sampling and sampling.thinking == "on" and not settings.writes:
-        raise UserError("A yes_no judge thinks only in a rationale: also turn `rationale` on.")
+    settings.check_sampling(sampling or SampleSettings())
     if verifier.is_verifier(model):
         return verifier.load_verifier(model, settings, sampling, cache, runtime, seed)
     generator = load_generator(model, sampling, cache=cache, runtime=runtime, seed=seed)

@@ -27,6 +27,7 @@ class PlannedJudge(NamedTuple):
 
     def arguments(self, sampling: str = "judge_settings") -> dict[str, Any]:
         """Returns it as a stage's arguments, with its sampling under that name."""
+        self.judging.check_sampling(self.sampling)
         key = "judge_server" if isinstance(self.model, ServerSettings) else "judge"
         return {key: self.model, "judging": self.judging, sampling: self.sampling}
 
