@@ -85,7 +85,7 @@ def tables(jobs: Jobs, measured: Measurements) -> Iterator[Table]:
             by_n += measured.lead(point.trial, jobs.points["best_of_n"][n].trial)
     note = (
         "Tokens are the generator's, a problem's mean, with pruned beams included. What the "
-        "reward model reads is not counted, and a search has it read each round. `best_of_n`, "
+        "scorer reads or writes is not counted, and a search asks it each round. `best_of_n`, "
         f"`beam` and `dvts` all answer with {_PICKS[jobs.pick][1]}."
     )
     title = "Problems solved (%) against generated tokens"

@@ -11,7 +11,6 @@ Examples:
 import contextlib
 import functools
 import json
-from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +29,6 @@ from prm_jax.labelers import Labeler, choosing
 from prm_jax.labelers.labelling import ERROR_RATES, MODELS, label
 from prm_jax.labelers.loading import load_labeler
 from prm_jax.records import Solution
-from prm_jax.scoring.scorer import Scorer
 from prm_jax.system.files import check_writable
 
 # The flags that give each model of `prm_jax.label`: a local one, and then any server.
@@ -97,20 +95,19 @@ def _label(flag_values: flags.FlagValues, options: dict[str, dict], out: Path) -
     if flag_values.grader:  # Its verdicts replace the file's. A path without one gets none.
         solutions, _ = grade_where(solutions, lambda x: x.correct is not None and needs_verdict(x))
     run = functools.partial(label, solutions, labeler, task=task, seed=flag_values.seed)
-    if labeler.needs in ("", "reward_model"):
-        with _scorer(flag_values, out) as open_scorer:
-            labelled = run(reward_model=open_scorer() if labeler.needs else None)
-            write_solutions(out, labelled)
-        return labelled.figures
-    models: dict[str, Any] = {
-        "generator": model_flags.model_or_server(flag_values, *_FLAGS["generator"]),
-        "judge": model_flags.model_or_server(flag_values, *_FLAGS["judge"]),
-        "settings": settings_of(flag_values, SampleSettings),
-        "examples": model_flags.read_examples(flag_values),
-        "runtime": model_flags.runtime_settings(flag_values),
-    }
-    with kept_answers.cache_folder(flag_values, out) as cache:
-        labelled = run(cache=cache, **models)
+    with _cache(flag_values, out, labeler.needs) as cache:
+        if labeler.needs in ("", "reward_model"):
+            scorer = judge_flags.open_scorer(flag_values, cache) if labeler.needs else None
+            labelled = run(reward_model=scorer)
+        else:
+            labelled = run(
+                generator=model_flags.model_or_server(flag_values, *_FLAGS["generator"]),
+                judge=model_flags.model_or_server(flag_values, *_FLAGS["judge"]),
+                settings=settings_of(flag_values, SampleSettings),
+                examples=model_flags.read_examples(flag_values),
+                runtime=model_flags.runtime_settings(flag_values),
+                cache=cache,
+            )
         write_solutions(out, labelled)
     kept_answers.advise_on_failures(cache, labelled.figures)
     if (failed := labelled.figures.get("failed_answers")) and failed == labelled.figures["answers"]:
@@ -118,14 +115,13 @@ def _label(flag_values: flags.FlagValues, options: dict[str, dict], out: Path) -
     return labelled.figures
 
 
-@contextlib.contextmanager
-def _scorer(flag_values: flags.FlagValues, out: Path) -> Iterator[Callable[[], Scorer]]:
-    """Yields what opens the reward model, or the judge whose answers are kept meanwhile."""
-    is_judged = judge_flags.is_given(flag_values)
-    with (
-        kept_answers.cache_folder(flag_values, out) if is_judged else contextlib.nullcontext() as x
-    ):
-        yield functools.partial(judge_flags.open_scorer, flag_values, x)
+def _cache(
+    flag_values: flags.FlagValues, out: Path, needs: str
+) -> contextlib.AbstractContextManager:
+    """Returns a context with the folder for a language model's answers, if one is asked."""
+    if needs in ("", "reward_model") and not judge_flags.is_given(flag_values):
+        return contextlib.nullcontext()
+    return kept_answers.cache_folder(flag_values, out)
 
 
 def _labeler(flag_values: flags.FlagValues, options: dict[str, Any]) -> Labeler:
@@ -148,8 +144,8 @@ def _select(flag_values: flags.FlagValues, out: Path) -> dict[str, Any]:
 
     def score(solutions: list[Solution]) -> list[Solution]:
         if flag_values.model or judge_flags.is_given(flag_values):
-            with _scorer(flag_values, out) as open_scorer:
-                return open_scorer().score(solutions)
+            with _cache(flag_values, out, "reward_model") as cache:
+                return judge_flags.open_scorer(flag_values, cache).score(solutions)
         if all(one.score is None and one.step_scores is None for one in solutions):
             raise UserError(f"{flag_values.data} has no scores: give a reward model as --model.")
         return solutions

@@ -19,7 +19,7 @@ from prm_jax.model.runtime import Runtime, RuntimeSettings
 from prm_jax.records import NEUTRAL, Solution
 from prm_jax.scoring.scorer import score
 from prm_jax.supervision import Predictions, Supervision
-from prm_jax.training.reward import RewardLoss, reward_examples
+from prm_jax.training.reward import RewardLoss, as_predictions, reward_examples
 from prm_jax.training.settings import TrainSettings
 from prm_jax.training.update import Updater, named_sums
 
@@ -62,7 +62,7 @@ class SupervisionRules(Rules):
         group = rows.group[:, 0] if supervision.compares else None
         shape = (*weight.shape, len(supervision.readout.classes))
         logits = np.random.default_rng(0).normal(size=shape).astype(np.float32)
-        return Predictions._make([logits, target, weight, ends_step, group])
+        return as_predictions(logits, target, weight, ends_step, group)
 
     def sums(self, batch: Predictions) -> dict[str, jax.Array]:
         """Returns the variant's loss under `loss`, and any metrics under their names."""
@@ -131,7 +131,7 @@ class SupervisionRules(Rules):
     def has_the_same_loss_packed_as_alone(self) -> None:
         """Packing leaves a solution's logits alone, and changes only what shares its batch."""
         count = len(self.batch.weight) - 1
-        groups = np.arange(count) if self.batch.group is None else self.batch.group[:count]
+        groups = getattr(self.batch, "group", np.arange(count))[:count]
         slots = [np.flatnonzero(groups == group) for group in np.unique(groups)]
         apart = [jax.tree.map(operator.itemgetter(some), self.batch) for some in slots]
         alone = list(map(self.loss_and_gradient, apart))

@@ -70,7 +70,7 @@ def standings(entries: Sequence[Entry], first_wins_ties: bool, tunes: bool) -> S
                 found.figures.extend(_processbench(group, tunes, found.notes))
             elif key == PRMBENCH:
                 found.figures.extend(_prmbench(group, found.notes))
-            elif _is_pool(group[0].summary):
+            elif is_pool(group[0].summary):
                 found.figures.extend(_pool(name, group, first_wins_ties))
             else:
                 found.figures.extend(_labelled(name, group, found.notes))
@@ -79,7 +79,8 @@ def standings(entries: Sequence[Entry], first_wins_ties: bool, tunes: bool) -> S
     return found
 
 
-def _is_pool(summary: Summary) -> bool:
+def is_pool(summary: Summary) -> bool:
+    """Returns whether best-of-N is its headline figure."""
     has_choice = any(pool.slots > 1 for pool in summary.pools)
     return "best_of_n" in summary.accuracies and (has_choice or not summary.labelled)
 
@@ -90,7 +91,7 @@ def _identity(summary: Summary) -> object:
         return PROCESSBENCH
     if any(map(prmbench.category_of, summary.labelled)):
         return PRMBENCH
-    if not _is_pool(summary):
+    if not is_pool(summary):
         return tuple(summary.samples.sizes)
     answers = summary.samples.answers
     return tuple(
@@ -214,7 +215,10 @@ def _common_rows(
                 raise row.error(f"{entry.scorer} has this row in two files. Name them apart")
     first, *others = list(held.values()) or [{}]
     if not (common := [at for at in first if all(at in other for other in others)]):
-        raise UserError("its scorers have no labelled row in common.")
+        raise UserError(
+            "its scorers have no labelled row in common. If these are one scorer's files, name "
+            "them by a glob, or in a leaderboard give them one NAME."
+        )
     if len(common) < max(map(len, held.values())):
         notes.append(
             f"The figures for {name} are of the {len(common):,} rows that all scorers have."
@@ -235,4 +239,5 @@ def _id_of(solution: Solution) -> object:
 
 
 def _text_of(solution: Solution) -> object:
-    return solution.problem, solution.steps
+    # A few rows of PRMBench are in two of its categories.
+    return solution.problem, solution.steps, prmbench.category_of(solution)

@@ -13,6 +13,7 @@ from prm_jax.data import readers
 from prm_jax.data.containers import memory
 from prm_jax.data.readers.layouts import REFERENCES
 from prm_jax.data.readers.openai_scored import PAPER_NS, SLOTS, WITHOUT_BLANKS
+from prm_jax.data.readers.several_scorers import by_scorer
 from prm_jax.errors import UserError
 from prm_jax.evaluation.first_error import Threshold, first_error_is_known, fitting_threshold
 from prm_jax.evaluation.independence import PATHS, Restriction, Signs
@@ -41,10 +42,12 @@ def summarise(
     """Returns the figures of one source, which is read once, as a stream."""
     name, tally = source if isinstance(source, str) else memory.NAME, readers.Tally()
     signs, others, marked = Signs(tally.formats), array.array("d"), dict.fromkeys(LENGTH_MARKS, 0)
-    judged, trained_on = collections.Counter[str](), set[str]()
+    judged, trained_on, further = collections.Counter[str](), set[str](), list[str]()
 
     def rows() -> Iterator[Solution]:
         for solution in readers.stream(source, options, tally, check_ours=True):
+            if not others:
+                further.extend(by_scorer(solution.extra))
             signs.add(solution)
             others.extend(_other_scores(solution.extra))
             for mark in marked:
@@ -58,6 +61,12 @@ def summarise(
     samples = Samples(rows(), aggregate, regrade=True, layouts=tally.formats)
     tally.notes.pop(WITHOUT_BLANKS, None)  # The summary says what became of them.
     tally.log(name)
+    unread = (
+        f"The rows hold scores of {', '.join(further)}, which this does not read. For them all, "
+        f"use: prm-jax run --config=leaderboard --config.scored={name} --workdir=FOLDER"
+    )
+    if further and not samples.has_step_scores and not samples.lengths.any():
+        raise UserError(unread)
     has_step_figures = samples.labelled and samples.has_step_scores  # They need no text.
     if samples.all_answerless and not samples.lengths.any() and not has_step_figures:
         raise UserError(
@@ -68,14 +77,15 @@ def summarise(
     summary = Summary(name, samples, fitting_threshold(threshold, *samples.step_range))
     summary.counts = {"problems": len(samples.sizes), "solutions": len(samples)}
     summary.counts["answerless"] = samples.answerless
+    summary.notes += [unread] * bool(further)
     if len(tally.formats) > 1:
         summary.notes.append(f"The rows of {len(tally.formats)} files are taken together.")
     _add_choices(summary, signs, ns, np.reshape(others, (len(samples), -1)), options.pad_to)
     summary.counts |= {"undecided": len(samples.undecided), **marked, **judged}
     if judged["unreadable"]:
         summary.notes.append(
-            f"The judge gave {judged['unreadable']:,} solutions no readable verdict. They score 0 "
-            "and count as misses, except in the step metrics, which leave them out."
+            f"In {judged['unreadable']:,} solutions, the judge gave a step no readable verdict. "
+            "They score 0. Such a step is a miss, except that the step metrics leave it out."
         )
     if trained_on:
         summary.counts["problems_trained_on"] = len(trained_on)

@@ -28,6 +28,7 @@ from prm_jax.model.runtime import ROW_AXES, Runtime
 
 Prefixes = tuple[Array, Cache]  # The hidden state after each prefix, and its keys and values.
 NO_TOKEN = -1
+_LONG_PROMPT = 512
 _SHORTEST_PROMPT = 16
 _WEIGHTS_SHARE = 0.5  # Of a device's memory. The rest is for the cache, and for a reward model.
 
@@ -88,7 +89,9 @@ def resident_shapes(runtime: Runtime, params: Params, memory: float) -> Params:
 
 def padded_length(tokens: int) -> int:
     """Returns the length that a prompt is padded to, so that few shapes are compiled."""
-    return max(_SHORTEST_PROMPT, power_of_two(tokens))
+    length = max(_SHORTEST_PROMPT, power_of_two(tokens))
+    # Long prompts, such as a judge's, cost more than their answers, and get a size in between.
+    return length * 3 // 4 if _LONG_PROMPT < tokens <= length * 3 // 4 else length
 
 
 def start_table(starts: Sequence[Sequence[int]]) -> np.ndarray:

@@ -2,8 +2,8 @@
 
 import dataclasses
 import functools
-import itertools
 import math
+import time
 from collections.abc import Iterator, Sequence
 from typing import Literal, get_args
 
@@ -20,6 +20,8 @@ from prm_jax.records import Solution
 from prm_jax.system.bars import progress_bar
 
 Prompt = Literal["auto", "chat", "plain"]
+
+_UNSAVED_SECONDS = 10  # A slow model can take an hour for a whole batch, which a stop would lose.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -115,9 +117,14 @@ def draw(
     samples = decode(model, requests, settings, stop, seed)
     total = sum(len(request.numbers) for request in requests)
     with progress_bar("sampling", samples, total=total) as progress:
-        samples = iter(progress)
-        while batch := list(itertools.islice(samples, settings.batch_size)):
-            yield [(index, number, read(ids[: room[index]])) for index, number, ids in batch]
+        batch, since = [], time.monotonic()
+        for index, number, ids in progress:
+            batch.append((index, number, read(ids[: room[index]])))
+            if len(batch) == settings.batch_size or time.monotonic() - since > _UNSAVED_SECONDS:
+                yield batch
+                batch, since = [], time.monotonic()
+        if batch:
+            yield batch
 
 
 def _read(

@@ -41,9 +41,8 @@ class Failures:
     def kept(self, job: Job) -> list[int]:
         """Returns the indices that are left in the arguments that its stage can spare."""
         columns = [job.arguments[name] for name in job.stage.spares if job.arguments.get(name)]
-        return [
-            at for at, row in enumerate(zip(*columns, strict=True)) if all(map(self.actual, row))
-        ]
+        rows = ([x for x in row if isinstance(x, Job)] for row in zip(*columns, strict=True))
+        return [at for at, jobs in enumerate(rows) if all(map(self.actual, jobs))]
 
     def _reduced(self, job: Job) -> Job | None:
         if all(self.actual(one) is one for one in job.inputs()):

@@ -25,7 +25,7 @@ class Stage:
 
     Attributes:
       version: Raising it makes the stage's jobs stale, as any other edit to it does.
-      spares: Arguments that are tuples of jobs, side by side, such as one a seed. If a job in them
+      spares: Arguments that are tuples side by side, such as of one job a seed. If a job in them
         fails, the stage gets them all without that place.
       unreached: Returns, for a job, the code that its arguments keep the stage from running.
     """

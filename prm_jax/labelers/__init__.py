@@ -52,14 +52,17 @@ class Resources:
 
     def __post_init__(self) -> None:
         def open_model(opener: Callable[[], Generator]) -> Generator:
-            model = opener()
-            self._opened.setdefault(id(model), (model, _usage(model)))
+            self.count_usage(model := opener())
             return model
 
         generator = functools.cache(functools.partial(open_model, self.generator))
         judge = functools.cache(functools.partial(open_model, self.judge))
         object.__setattr__(self, "judge", generator if self.judge is _no_generator else judge)
         object.__setattr__(self, "generator", generator)
+
+    def count_usage(self, model: Generator) -> None:
+        """Lets `usage` count what the model is asked from now on."""
+        self._opened.setdefault(id(model), (model, _usage(model)))
 
     def usage(self) -> collections.Counter[str]:
         """Returns the `answers`, `failed_answers`, `cut_answers` and `generated_tokens` so far."""

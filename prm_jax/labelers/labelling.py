@@ -109,6 +109,8 @@ def label(
         opened = scorer.load_scorer(reward_model, cast(ScoreSettings | None, settings), runtime)
         openers["score"] = functools.partial(scorer.score, opened)
     resources = Resources(seed, loading.load_task(task), **openers)
+    if isinstance(scoring := getattr(reward_model, "generator", None), Generator):  # A judge's.
+        resources.count_usage(scoring)
     rows, figures = apply(labeler, solutions, resources)
     labelled = Labelled(rows)
     labelled.figures = {"solutions": len(rows)} | figures

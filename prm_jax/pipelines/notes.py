@@ -81,9 +81,12 @@ def _note(job: Job, metrics: Metrics) -> str:
             share = f"{metrics['problems']:,} of the {metrics['problems_in_source']:,}"
             return f"All arms are measured on {share} test problems."
         case search.search_problems:
-            kinds = ("unfinished", "truncated", "answerless", "undecided")
-            if listed := ", ".join(f"{metrics[x]:,} {x}" for x in kinds if metrics.get(x)):
-                return f"{name}: of {metrics['solutions']:,} solutions, {listed}."
+            kinds = ("unfinished", "truncated", "unreadable", "answerless", "undecided")
+            listed = ", ".join(f"{metrics[x]:,} {x}" for x in kinds if metrics.get(x))
+            judged = _listed({x: metrics.get(x, 0) for x in ("judge_tokens", "failed_answers")})
+            if listed or judged:
+                listed = listed or "all are whole"
+                return f"{name}: of {metrics['solutions']:,} solutions, {listed}.{judged}"
         case measures.measure_selection if set(job.arguments["selectors"]) - set(metrics):
             return "There is no vote: some right solutions give no answer that could be found."
         case measures.measure_selection if metrics["fewest_samples"] < metrics["most_samples"]:
@@ -182,7 +185,9 @@ def _of_scoring(workdir: Workdir, job: Job) -> Iterator[Omission]:
         yield sentence, metrics["truncated"], metrics["solutions"]
     if job.stage == inference.judge_solutions:
         metrics, name = workdir.metrics(job), solutions_name(job)
-        sentence = f"In `{name}`, a judge gave {{}} solutions no readable verdict: they are misses."
+        sentence = (
+            f"In `{name}`, a judge gave {{}} solutions a step without a verdict, which is a miss."
+        )
         yield sentence, metrics["unreadable"], metrics["solutions"]
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from prm_jax.errors import UserError
-from prm_jax.grading.replies import after_thinking, second_thought
+from prm_jax.grading.replies import after_thinking
 from prm_jax.records import Solution
 
 NO_ERROR = -1
@@ -48,8 +48,11 @@ _FIELD = re.compile(r"\{(problem|steps|count)\}")
 _MOST_PROMPT_BYTES = 1 << 20
 # Markdown's bold is allowed.
 _LINE = re.compile(
-    r"^[#* ]*First wrong step[* ]*:(?:[* ]*(?:Step )?([0-9]{1,6})[*. \r]*$)?", re.I | re.M
+    r"^[#* ]*First wrong step[* ]*:"
+    r"(?:[*$ ]*(?:Step )?([0-9]{1,6})[*$]*(?=[*. \r]*$|\. |[,:;] \D| \(| because))?",
+    re.IGNORECASE | re.MULTILINE,
 )
+_TAKES_BACK = re.compile(r"\W*(?:but )?(?:wait|hmm+|hold on|actually,|no[,.!])", re.IGNORECASE)
 _BOX = re.compile(r"\\boxed\{(?:\s*(-1|[0-9]{1,6})\s*\})?")
 
 
@@ -67,7 +70,7 @@ class Critic(NamedTuple):
         """
         text = after_thinking(reply).strip()
         *_, found = None, *self.pattern.finditer(text)
-        if not found or not found[1] or second_thought(text[found.end() :]):
+        if not found or not found[1] or _TAKES_BACK.match(text, found.end()):
             return None
         index = int(found[1]) - self.first
         return index if index < len(solution.steps) else None

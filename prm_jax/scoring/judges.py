@@ -62,8 +62,8 @@ class Judge:
             scored.append(self._scored(solution, [findings[key] for key in keys], tokens))
         if unread := sum("unreadable" in one.extra for one in scored):
             _log.warning(
-                f"{unread:,} of {len(scored):,} solutions got no verdict that could be read: "
-                "they are marked `unreadable`, score 0, and count as misses."
+                f"{unread:,} of {len(scored):,} solutions have a step without a readable verdict, "
+                "which counts as a miss. They are marked `unreadable`, and score 0."
             )
         return scored
 

@@ -20,6 +20,7 @@ from prm_jax.model.shapes import Scalar, SxP, SxPxC
 from prm_jax.records import Solution
 
 __all__ = [
+    "Compared",
     "Head",
     "Predictions",
     "Readout",
@@ -48,7 +49,16 @@ class Predictions(NamedTuple):
     target: Array  # [solutions, positions, ...], as `Targets.value`.
     weight: SxP
     ends_step: SxP  # True at each step's last position.
-    group: Any = None  # [solutions], for a variant that `compares`: equal within a group.
+
+
+class Compared(NamedTuple):
+    """The `Predictions` of one packed row, as the loss of a variant that `compares` gets them."""
+
+    logits: SxPxC
+    target: Array
+    weight: SxP
+    ends_step: SxP
+    group: Array  # [solutions]: a number that is equal within a group.
 
 
 def cross_entropy(batch: Predictions) -> Scalar:
@@ -77,14 +87,15 @@ class Supervision:
         without it.
       compares: Which solutions the loss may set against each other: those of a `problem`, or the
         steps that follow the same `prefix`. Each such step arrives as a solution that ends with
-        it, and has weight only there. A group is packed into one row, and `loss` gets one row.
+        it, and has weight only there. A group is packed into one row, and `loss` gets each row as
+        `Compared`.
       rationales: For a `verdict` head: returns a text or None for each step. The model also learns
         to write that text before its verdict.
     """
 
     targets: Callable[[Solution], Targets]
     readout: Readout
-    loss: Callable[[Predictions], Scalar | tuple[Scalar, Mapping[str, Scalar]]] = cross_entropy
+    loss: Callable[[Any], Scalar | tuple[Scalar, Mapping[str, Scalar]]] = cross_entropy
     trains_at: Literal["steps", "tokens"] = "steps"
     averages_over: Literal["places", "solutions"] = "places"
     retarget: Callable[[Predictions, Scalar], Array] | None = None

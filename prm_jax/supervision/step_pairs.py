@@ -12,13 +12,13 @@ import jax
 import jax.numpy as jnp
 
 from prm_jax.model.shapes import Scalar
-from prm_jax.supervision import Predictions, Readout, Supervision, process
+from prm_jax.supervision import Compared, Readout, Supervision, process
 
 
 def build(neutral: str = "positive", aggregate: str = "minimum") -> Supervision:
     """Returns supervision by pairs, up to each first error. `neutral` is as for `process`."""
 
-    def loss(batch: Predictions) -> tuple[Scalar, dict[str, Scalar]]:
+    def loss(batch: Compared) -> tuple[Scalar, dict[str, Scalar]]:
         # Each of these solutions has weight at one step.
         score = batch.logits[..., 0].sum(-1, where=batch.weight > 0)
         wrong, right = (batch.weight[..., None] * batch.target).sum(1).T

@@ -9,6 +9,7 @@ import numpy as np
 from prm_jax.data.columns import Column
 from prm_jax.data.corpus import Selection
 from prm_jax.data.packing import Packing, doubled_to_fit, pack_groups
+from prm_jax.training.batches import NothingToLearnError
 from prm_jax.training.settings import TrainSettings
 
 _LONGEST_ROW = 4  # As a multiple of the row that a group's longest solution needs.
@@ -19,13 +20,13 @@ class Grouped(NamedTuple):
 
     Attributes:
       sources: Its index among the solutions that were given. It may be a prefix of that one.
-      split: How many groups were too large for a row, and so are compared in parts.
+      tally: Counts of the groups that are too large for a row, and of those with one member.
     """
 
     packing: Packing
     sources: np.ndarray
     groups: np.ndarray
-    split: int
+    tally: dict[str, int]
 
 
 def grouped(
@@ -49,6 +50,12 @@ def grouped(
     by_group = collections.defaultdict(list)
     for index, group in enumerate(groups.tolist()):
         by_group[group].append(index)
+    alone = sum(len(indices) == 1 for indices in by_group.values())
+    if alone == len(by_group):
+        what = "a step after the same prefix" if by_prefix else "a solution to the same problem"
+        raise NothingToLearnError(
+            f"This supervision compares solutions, and none of these has a rival: {what}."
+        )
     share, length = settings.packing == "tree", settings.tokens_a_row
 
     def parts(indices: list[int]) -> Iterator[list[int]]:
@@ -75,5 +82,7 @@ def grouped(
     units = [part for some in cut for part in some]
     for number, unit in enumerate(units):
         groups[unit] = number
+    tally = {"groups_compared_in_parts": sum(len(some) > 1 for some in cut)}
+    tally["labels_without_a_rival" if by_prefix else "solutions_without_a_rival"] = alone
     packing = pack_groups(rendered, units, length, share=share, seed=seed).trimmed()
-    return Grouped(packing, sources, groups, sum(len(some) > 1 for some in cut))
+    return Grouped(packing, sources, groups, {name: n for name, n in tally.items() if n})

@@ -18,7 +18,7 @@ from prm_jax.model.heads import own_weights, reward_outputs
 from prm_jax.model.readout import Head
 from prm_jax.model.shapes import BxNxC, Scalar
 from prm_jax.records import Solution
-from prm_jax.supervision import Predictions, Supervision
+from prm_jax.supervision import Compared, Predictions, Supervision
 from prm_jax.training.batches import Examples, NothingToLearnError, training_rows
 from prm_jax.training.groups import grouped
 from prm_jax.training.settings import TrainSettings
@@ -89,9 +89,14 @@ class RewardLoss:
         return batch._replace(target=jnp.reshape(target, batch.target.shape))
 
 
-def _by_row(outputs: BxNxC, batch: RewardBatch) -> Predictions:
+def _by_row(outputs: BxNxC, batch: RewardBatch) -> Any:
     logits = jax.vmap(lambda row, read_of: row[read_of])(outputs, batch.read_of)
-    return Predictions(logits, batch.target, batch.weight, batch.ends_step, batch.group)
+    return as_predictions(logits, batch.target, batch.weight, batch.ends_step, batch.group)
+
+
+def as_predictions(*fields: AnyArray) -> Any:
+    """Returns the fields of `Compared` as that, or as `Predictions` if there is no group."""
+    return Predictions(*fields[:-1]) if fields[-1] is None else Compared(*fields)
 
 
 def _merge_leading_axes(x: AnyArray) -> AnyArray:
@@ -127,9 +132,9 @@ def reward_examples(
     tally, sources, groups = dict(targets.notes), np.arange(len(rendered)), None
     if supervision.compares:
         by_prefix = supervision.compares == "prefix"
-        packing, sources, groups, split = grouped(rendered, weights, by_prefix, settings, seed)
+        packing, sources, groups, counts = grouped(rendered, weights, by_prefix, settings, seed)
         rendered = cast(Selection, packing.rendered)
-        tally |= {"groups_compared_in_parts": split} if split else {}
+        tally |= counts
     else:
         packing = training_rows(rendered, settings, seed, corpus.store)
     at_tokens, pooled = supervision.trains_at == "tokens", supervision.readout.pooling == "mean"

@@ -31,12 +31,12 @@ from prm_jax.model.lora import LoraSettings, is_adapter
 from prm_jax.model.model import Model
 from prm_jax.model.runtime import Runtime, RuntimeSettings
 from prm_jax.records import Solution
-from prm_jax.supervision import Head, Predictions, Supervision, load_supervision
+from prm_jax.supervision import Head, Supervision, load_supervision
 from prm_jax.system import dependencies, files, stopping
 from prm_jax.training import frozen, loop, rationales
 from prm_jax.training.batches import Examples, held_out_examples
 from prm_jax.training.checkpoints import Checkpoints, discard_checkpoints
-from prm_jax.training.reward import RewardLoss, reward_examples
+from prm_jax.training.reward import RewardLoss, as_predictions, reward_examples
 from prm_jax.training.settings import TrainSettings
 from prm_jax.training.update import State
 
@@ -50,6 +50,8 @@ _LEFT_OUT = {
     "negative_labels_beyond_max_length": "negative labels beyond the length limit",
     "labels_unused_by_supervision": "labels that the supervision leaves out by its own rule",
     "groups_compared_in_parts": "groups' pairs across rows, since no row holds the whole group",
+    "labels_without_a_rival": "labels from its comparisons, as no other step follows their prefix",
+    "solutions_without_a_rival": "solutions from its comparisons, as their problem has no other",
 }
 _log = logging.getLogger(__name__)
 
@@ -360,7 +362,7 @@ def _fingerprint(
     # A function has no lasting name, but its traced program shows all that it computes.
     empty = examples.arrays(())
     logits = jnp.zeros((*empty.weight.shape, len(readout.classes)))
-    batch = Predictions(logits, empty.target, empty.weight, empty.ends_step, empty.group)
+    batch = as_predictions(logits, empty.target, empty.weight, empty.ends_step, empty.group)
     add(jax.jit(lambda x: supervision.loss(x)).lower(batch).as_text())
     if isinstance(head := readout.head, Head):
         own, state = heads.own_weights(model.params), jnp.zeros((1, width))

@@ -166,3 +166,45 @@ def test_report_writes_the_compact_table_in_every_format(cli, tmp_path):
     assert {x.suffix for x in tmp_path.glob("r-leaderboard.*")} == {".tex", ".csv", ".png", ".pdf"}
     assert ",,pool: less best,-1.0," in (tmp_path / "r-leaderboard.csv").read_text()
     assert "Scorers against benchmarks" in (tmp_path / "r.html").read_text(encoding="utf-8")
+
+
+def test_prmbench_as_a_folder_and_a_judge_that_fails(cli, tmp_path):
+    row = {
+        "modified_question": "P",
+        "modified_process": ["ok", "bad"],
+        "error_steps": [2],
+        "idx": "a",
+    }
+    (folder := tmp_path / "prmbench").mkdir()
+    for category in ("confidence", "counterfactual"):  # Real rows are in both, too.
+        write(folder / f"{category}.jsonl", [row | {"classification": category}])
+
+    def answer(body):
+        return completion("First wrong step: 2" * (body["model"] == "good"))
+
+    with mock_server(answer=answer) as server:
+        flags = (
+            f"--config.benchmarks={folder}",
+            f"--config.judges=good={server.url},mute={server.url}",
+        )
+        flags += (
+            "--config=leaderboard",
+            f"--workdir={tmp_path}/run",
+            "--config.judge.server.retries=0",
+        )
+        assert json.loads(cli("run", *flags, "--dry_run", "--json")[1])["totals"]["samples"] == 4
+        status, out, _ = cli("run", *flags)
+    assert status and "| good | 100.0" in out and "The judge answered none" in out
+
+
+def test_n_and_problems_apply_to_a_scored_pool_with_labels(tmp_path):
+    rows = [dataclasses.replace(x, labels=(1, 1), correct=at % 3 == 2) for at, x in enumerate(POOL)]
+    prm_jax.write_solutions(path := tmp_path / "pool.jsonl", [x.scored((1, 1), 1) for x in rows])
+    results = prm_jax.run("leaderboard", None, {"scored": str(path), "n": 2, "problems": 3})
+    assert cells(results)["any right", "pool: best-of-2"] == pytest.approx(2 / 3)
+    assert "3 of the 4 problems" in results.text
+
+
+def test_evaluate_says_where_the_scores_of_several_scorers_are_read(cli, tmp_path):
+    write(tmp_path / "a.jsonl", [{"id": "math-0", "label": 0, "their_step_scores": {"prm": [0.1]}}])
+    assert "--config=leaderboard" in cli("evaluate", f"--data={tmp_path}/a.jsonl")[2]

@@ -12,7 +12,7 @@ import pytest
 import prm_jax
 from prm_jax import JudgeSettings, SampleSettings, Solution, UserError
 from prm_jax.data.packing import pack
-from prm_jax.generation import batching
+from prm_jax.generation import batching, decoding, sampler
 from prm_jax.generation.prompts import ChatPrompts
 from prm_jax.model import heads
 from prm_jax.scoring import judge_prompts
@@ -101,6 +101,11 @@ def test_an_unreadable_reply_is_a_miss_on_flawed_and_on_clean_solutions(server):
         # SmolLM2-1.7B-Instruct's ways, shortened.
         ("First wrong step: 3\n\nThe calculation in step 3 is incorrect.", 2),
         ("First wrong step: 3.", 2),
+        ("First wrong step: $2$, because 12+5 is 17.", 1),
+        ("First wrong step: 2 (12+5 is 17)", 1),
+        ("First wrong step: 2. But wait", None),
+        ("First wrong step: 2.5", None),
+        ("First wrong step: 1,200 + 3", None),
         ("First wrong step: 194 ÷ 11 = 17 with a remainder of 9.", None),
         ("First wrong step: Step 2", 1),
         ("First wrong step: 1\nOn reflection:\nFirst wrong step: unclear", None),
@@ -228,6 +233,24 @@ def test_a_large_cache_on_a_cpu_gets_fewer_rows(monkeypatch):
     assert [batching._fitting_rows(model, 64, x) for x in (10, 100, 5000)] == [64, 8, 1]
 
 
+def test_a_slow_models_answers_are_kept_before_its_batch_is_full(monkeypatch):
+    model, settings = writer(), SampleSettings(max_tokens=4)
+    requests = [batching.Request(model.renderer.prompt("P"), 0, range(3))]
+    assert list(map(len, sampler.draw(model, requests, settings, 0))) == [3]
+    monkeypatch.setattr(sampler, "_UNSAVED_SECONDS", -1)
+    assert list(map(len, sampler.draw(model, requests, settings, 0))) == [1, 1, 1]
+
+
+def test_a_long_prompt_gets_the_same_answer_at_a_size_between_two_powers(monkeypatch):
+    def answer():
+        return prm_jax.sample(writer(), ["ab " * 200], 2, SampleSettings(max_tokens=8))
+
+    assert list(map(decoding.padded_length, (300, 513, 769))) == [512, 768, 1024]
+    between = answer()
+    monkeypatch.setattr(decoding, "_LONG_PROMPT", 4096)
+    assert answer() == between
+
+
 @pytest.fixture
 def files(tmp_path):
     prm_jax.write_solutions(tmp_path / "in.jsonl", [B, OTHER])
@@ -261,7 +284,8 @@ def test_a_judge_that_answers_nothing_writes_no_file(cli, server, files, tmp_pat
 def test_a_judge_labels_as_a_reward_model_does(cli, server, files, tmp_path):
     server.answer = by_text
     flags = "--labeler=reward_model", f"--judge_server={server.url}", "--votes=2"
-    assert cli("label", *files, *flags)[0] == 0
+    figures = json.loads(cli("label", *files, *flags, "--json")[1])
+    assert (figures["generated_tokens"], figures["answers"]) == (40, 4)
     assert [one.labels for one in prm_jax.read(tmp_path / "out.jsonl")] == [(1, 0, None), (1, 1)]
 
 

@@ -229,3 +229,9 @@ def test_a_verifier_under_lora_loads_with_the_same_scores(tmp_path):
     assert after.step_scores == pytest.approx(before.step_scores, abs=1e-5)
     with pytest.raises(UserError, match="A verifier has no head"):
         prm_jax.train(TREES, tiny_model(), "verifier", TrainSettings(frozen_layers=-1))
+
+
+def test_steps_without_a_rival_are_counted_and_data_without_any_is_refused():
+    assert prepared("step_pairs", [*TREES[:2], TREES[4]])[2].tally["labels_without_a_rival"] == 2
+    with pytest.raises(UserError, match="none of these has a rival"):
+        prepared("step_pairs", [TREES[0], TREES[4]])

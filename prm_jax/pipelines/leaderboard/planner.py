@@ -36,6 +36,7 @@ from prm_jax.report.escaping import file_name
 from prm_jax.report.results import Findings
 from prm_jax.scoring.judge_settings import JudgeSettings
 from prm_jax.scoring.scorer import ScoreSettings
+from prm_jax.scoring.verifier import is_verifier
 
 _SUFFIX = re.compile(r"\.(parquet|(jsonl?|ndjson|csv|tsv)(\.gz)?)$")
 
@@ -90,7 +91,12 @@ class LeaderboardPlanner:
                 and readout.code
                 and readout.origin.name not in plugins.shipped("supervision")
             )
-            if is_own and config.supervision:
+            if is_own and not config.supervision:
+                raise UserError(
+                    f"{path} scores by the code of a variant, and loading a model runs no code "
+                    "unasked. If you trust that code, name its file as --config.supervision."
+                )
+            if is_own:
                 arguments["code_from"] = Plugin.named("supervision", config.supervision)
             for benchmark, data in benchmarks.items():
                 title = _job_name(benchmark, name)
@@ -107,10 +113,14 @@ class LeaderboardPlanner:
         """Returns the jobs in which the config's `judges` score them, as each of `judge.kinds`."""
         section, found = self.config.judge, []
         sampling = from_section(SampleSettings, section.sample)
+        if section.votes > 1 and "critic" not in section.kinds and not section.rationale:
+            raise UserError("Without judge.rationale, every vote of a yes_no judge is the same.")
         for name, value in _named(self.config.judges):
             model: Backbone | ServerSettings = Backbone(value)
             if "://" in value:
                 model = from_section(ServerSettings, section.server, url=value, model=name)
+            if is_verifier(model) and set(section.kinds) != {"yes_no"}:
+                raise UserError(f"{value} is a trained verifier: set judge.kinds=yes_no.")
             for kind in section.kinds:
                 reasons = section.rationale and kind == "yes_no"
                 votes = section.votes if reasons or kind == "critic" else 1
@@ -118,7 +128,7 @@ class LeaderboardPlanner:
                 scorer = f"{name}, {kind}" if len(section.kinds) > 1 else name
                 judge = PlannedJudge(scorer, model, judging, sampling, self.config.seed)
                 for benchmark, data in benchmarks.items():
-                    job = judge.job(self.config, _job_name(benchmark, scorer), data)
+                    job = judge.job(self.config, _job_name(benchmark, f"{name}-{kind}"), data)
                     found.append(Scores(scorer, benchmark, job))
         return found
 
@@ -141,11 +151,12 @@ class LeaderboardPlanner:
 
         def findings(workdir: Workdir) -> Findings:
             found = workdir.metrics(compared)
+            finished = [one for one in computed if workdir.has(one.job)]
             figures = [Figure(*figure) for figure in found["figures"]]
-            tables = list(leaderboard.tables(figures, _costs(workdir, computed)))
+            tables = list(leaderboard.tables(figures, _costs(workdir, finished)))
             if not tables:
                 raise UserError(f"The leaderboard has no figure. {' '.join(found['notes'])}")
-            first = [one for one in computed if one.benchmark == computed[0].benchmark]
+            first = [one for one in finished if one.benchmark == finished[0].benchmark]
             viewed = {one.scorer: solutions_file(workdir.folder(one.job)) for one in first}
             notes = [*found["notes"], *job_notes(workdir, jobs)]
             tables[:1] = with_omissions(workdir, jobs, tables[:1])

@@ -1,5 +1,6 @@
 """Stages that read a benchmark, and that compare all of a leaderboard's scores."""
 
+import collections
 import contextlib
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from prm_jax.aggregates import AGGREGATES
 from prm_jax.data import readers
 from prm_jax.data.readers.several_scorers import as_each_scored, by_scorer
 from prm_jax.errors import UserError
-from prm_jax.evaluation.leaderboard import Entry, standings
+from prm_jax.evaluation.leaderboard import Entry, is_pool, standings
 from prm_jax.evaluation.samples import Samples
 from prm_jax.evaluation.summarising import summarise
 from prm_jax.grading.grader import grade_where
@@ -29,8 +30,8 @@ def read_benchmark(folder: Path, source: Source, subset: Subset, is_scored: bool
         raise UserError(f"{source.path} has no scores. To score it, list it under `benchmarks`.")
     if not is_scored and not any(any(one.steps) for one in solutions):
         raise UserError(f"{source.path} has no steps to score. If it has scores, it is `scored`.")
-    # Labelled rows are paired with the other scorers' later, and may have no problem to draw by.
-    if not (is_scored and is_labelled):
+    # Without its texts a file would draw other problems. It is paired with the others' rows later.
+    if any(any(one.steps) for one in solutions) or not is_labelled:
         solutions = subset.of(solutions)
     if not is_labelled:
         solutions, _ = grade_where(solutions)
@@ -42,7 +43,7 @@ def _has_scores(row: Solution) -> bool:
     return row.score is not None or row.step_scores is not None or bool(by_scorer(row.extra))
 
 
-@stage
+@stage(spares=("runs", "names"))
 def compare_scorers(
     folder: Path,
     runs: tuple[Path, ...],
@@ -58,24 +59,26 @@ def compare_scorers(
       names: For each run: its scorer, its benchmark, and whether further scorers in it count.
     """
     entries, notes = [], []
+    ranked: dict[str, dict[str, None]] = collections.defaultdict(dict)
     for run, (name, benchmark, has_others) in zip(runs, names, strict=True):
         solutions = load_solutions(run)
-        is_pool = not any(one.labels for one in solutions)
         for scorer, rows in (
             as_each_scored(solutions, name) if has_others else {name: solutions}
         ).items():
             has_steps = any(one.step_scores for one in rows)
             rule = aggregate if aggregate and has_steps else None
-            summary = summarise(rows, readers.ReadOptions(), [n] if n and is_pool else None, rule)
+            summary = summarise(rows, readers.ReadOptions(), None, rule)
+            if n and is_pool(summary):
+                summary = summarise(rows, readers.ReadOptions(), [n], rule)
             others = _by_aggregate(rows) if has_steps and "best_of_n" in summary.accuracies else {}
             entries.append(Entry(scorer, benchmark, summary, others))
             if seen := summary.counts.get("problems_trained_on"):
                 share = f"{seen:,} of the {summary.counts['problems']:,} problems"
                 notes.append(f"`{scorer}` was trained on {share} of `{benchmark}`.")
             if others and summary.samples.aggregate:
-                notes.append(
-                    f"In `{benchmark}`, step scores count by their {summary.samples.aggregate}."
-                )
+                ranked[summary.samples.aggregate][f"`{scorer}`"] = None
+    for rule, scorers in ranked.items():
+        notes.append(f"Best-of-N takes the {rule} of the step scores of {', '.join(scorers)}.")
     found = standings(entries, first_wins_ties, tunes)
     return {"figures": found.figures, "notes": list(dict.fromkeys(found.notes + notes))}
 

@@ -69,6 +69,12 @@ class Estimator:
         if out := self.sizes.written_by(job):
             text = CHARACTERS_A_TOKEN * (out.prompt + out.length)
             yield Estimate(disk=out.solutions * (_BYTES_A_ROW + _BYTES_A_STEP * out.steps + text))
+        if "judging" in given:  # A language model as the scorer.
+            sampling = given.get("judge_settings") or given["settings"]
+            judge = _model(given["judge"], given["runtime"]) if "judge" in given else None
+            yield self._sampling(job, judge, sampling, self._judged(job, sampling))
+            if "search_settings" not in given:
+                return
         if not job.uses_devices:
             return
         model = _model(given.get("model"), given["runtime"])
@@ -81,7 +87,7 @@ class Estimator:
             judge = _model(given.get("judge"), given["runtime"])
             if model or given.get("server"):
                 yield self._sampling(job, model, settings, solving)
-            if judge or given.get("judge_server"):
+            if (judge or given.get("judge_server")) and "judging" not in given:
                 yield self._sampling(job, judge, given.get("judge_settings") or settings, judging)
             if guide := _model(given.get("reward_model"), given["runtime"]):
                 # Each round of a search scores its beams from their start.
@@ -171,12 +177,15 @@ class Estimator:
             asked = sampled(each, rollouts * data.steps if rollouts else 1, settings)
         else:  # One reply a solution, as in rephrasing.
             asked = sampled(each, 1, settings)
-        replies = 1
-        if judging := given.get("judging"):
-            replies = judging.votes * (data.steps if judging.kind == "yes_no" else 1)
-            if not judging.writes:
-                return asked, sampled(each, replies, SampleSettings(max_tokens=2))
-        return asked, sampled(each, replies, given.get("judge_settings") or settings)
+        return asked, sampled(each, 1, given.get("judge_settings") or settings)
+
+    def _judged(self, job: Job, settings: SampleSettings) -> Size:
+        """Returns what the job asks of a judge that scores. A search asks it after each step."""
+        judging, is_search = job.arguments["judging"], "search_settings" in job.arguments
+        data = self.sizes(job if is_search else job.arguments["data"])
+        each = data._replace(problems=data.solutions, prompt=data.prompt + data.length)
+        replies = judging.votes * (data.steps if judging.kind == "yes_no" or is_search else 1)
+        return sampled(each, replies, settings if judging.writes else SampleSettings(max_tokens=2))
 
     def _seconds(self, job: Job, model: PlannedModel, tokens: float) -> float:
         """Returns the time that the matrix products of a forward pass over `tokens` take."""

@@ -59,10 +59,12 @@ def search_problems(
     generator = open_model(model, runtime, compact=True)
     solutions = search(generator, scorer, problems, search_settings, settings, seed=seed)
     tokens = sum(one.extra["search_tokens"] for one in solutions[:: search_settings.n])
-    return save_solutions(folder, solutions) | {
-        "tokens": tokens / len(problems),
-        "truncated": sum("truncated" in one.extra for one in solutions),
-    }
+    metrics = save_solutions(folder, solutions) | {"tokens": tokens / len(problems)}
+    for mark in ("truncated", "unreadable"):
+        metrics[mark] = sum(mark in one.extra for one in solutions)
+    if judging_model := getattr(scorer, "generator", None):
+        metrics |= dict(judging_model.counts) | {"judge_tokens": judging_model.generated_tokens}
+    return metrics
 
 
 @stage
