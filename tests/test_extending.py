@@ -4,9 +4,12 @@ import csv
 import math
 import re
 import shlex
+import statistics
 from pathlib import Path
 
 import pytest
+
+import prm_jax
 
 GUIDE = (Path(__file__).parents[1] / "docs" / "extending.md").read_text(encoding="utf-8")
 # Muon takes long to compile.
@@ -116,3 +119,12 @@ def test_the_other_files_keep_their_contract_and_name_their_jobs(run, file, uses
     assert any(uses_it in name for name in after - before)
     assert not any(uses_it in name for name in after & before)
     assert does_not is None or any(does_not in name for name in after & before)
+
+
+def test_a_head_of_ones_own_scores_in_an_experiment(run, blank_figures):
+    contract, command = commands("gated.py")
+    run(*contract)
+    run(*command, "--config.methods=", "--config.generator.train.optimizer=adamw")
+    (scored,) = Path("runs/own/jobs").glob("score-test-by-gated-*")
+    solutions = [one for one in prm_jax.read(scored / "solutions.jsonl") if one.steps]
+    assert solutions and all(one.score == statistics.median(one.step_scores) for one in solutions)

@@ -42,7 +42,7 @@ def main(flag_values: flags.FlagValues) -> None:
         typed = [f"--{name}={flag_values[name].value}" for name in given]
         command = shlex.join(["prm-jax", "report", *typed])
         out, *beside = _report_on_files(flag_values, command)
-        print(*(f"Its first table: {path}" for path in beside), f"Report: {out}", sep="\n")
+        print(*(f"Leaderboard: {path}" for path in beside), f"Report: {out}", sep="\n")
     else:
         raise flags.Error("Pass --workdir=DIR, or --data=FILE with --out=FILE.html.")
 

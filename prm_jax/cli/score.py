@@ -99,5 +99,5 @@ def _by_judge(flag_values: flags.FlagValues, data: Any, out: Path, total: int) -
     return [
         f"The judge wrote {counts['judge_tokens']:,} tokens. Of its {counts['answers']:,} answers, "
         f"{counts['cut_answers']:,} were cut off and {counts['failed_answers']:,} failed",
-        f"{counts['unreadable']:,} rows lack a readable verdict, are marked `unreadable`, and score 0",
+        f"{counts['unreadable']:,} rows lack a verdict, are marked `unreadable`, and score 0",
     ]

@@ -92,7 +92,8 @@ def write_evaluation(
         versions=[("prm-jax", __version__), ("python", platform.python_version())],
     )
     findings, compact = _findings(*evaluation), _leaderboard(evaluation)
-    tables, notes = [*compact.tables, *findings.tables], [*findings.notes, *compact.notes]
+    counts, *rest = findings.tables
+    tables, notes = [counts, *compact.tables, *rest], [*findings.notes, *compact.notes]
     report = Report(", ".join(each), command, [Outcome({}, Findings(tables, notes))], provenance)
     arms: viewer.Arms = {name: functools.partial(_viewed, each[name], options) for name in each}
     thresholds = {name: summary.threshold.value for name, summary in each.items()}
@@ -103,7 +104,7 @@ def write_evaluation(
     viewers = [("Solutions", one) for one in viewer.viewers(arms, thresholds)]
     sections = page.sections_of(report.outcomes)
     texts, contents = {out: page.render(report, sections, viewers, notes_first=True)}, {}
-    for section in sections[: len(compact.tables)]:
+    for section in sections[1 : 1 + len(compact.tables)]:
         beside = files_beside(out)
         texts[beside["tex"]] = latex(section.table, section.heading, section.name)
         texts[beside["csv"]] = results_csv([Outcome({}, compact)])

@@ -51,7 +51,7 @@ def test_the_first_help_lists_every_command(cli):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("score --data=a", "needs --model and --out"),
+        ("score --data=a", "needs --out"),
         ("grade --data=a --out=", "needs --out"),
         ("grade --dta=a", "Did you mean: data"),
         ("grade a", "Unexpected argument 'a'"),

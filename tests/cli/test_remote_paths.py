@@ -33,7 +33,7 @@ def nothing_is_written(tmp_path, monkeypatch):
         "convert --data={}/in.jsonl --out=gs://bucket/o.jsonl",
         "convert --data={}/in.jsonl --out=s3://bucket/o.jsonl --to=trl",
         "convert --data=gs://bucket/*.jsonl --out=o.jsonl",
-        "evaluate --data=hf://bucket/o.jsonl",
+        "evaluate --data=az://bucket/o.jsonl",
         "grade --data={}/in.jsonl --out=gs://bucket/o.jsonl",
         "score --data={0}/in.jsonl --model={0}/prm --out=gs://bucket/o.jsonl",
         "sample --data={0}/in.jsonl --model={0}/generator --out=o.jsonl --cache=gs://bucket/c",

@@ -58,9 +58,9 @@ def test_the_aggregate_and_the_length_limit_follow_their_flags(run):
 def test_a_separator_typed_in_a_shell_means_newlines(run, tmp_path, monkeypatch):
     delimiters = []
 
-    def spy(model, *arguments):
-        delimiters.append(model.renderer.template.delimiter)
-        return score(model, *arguments)
+    def spy(scorer, solutions):
+        delimiters.append(scorer.model.renderer.template.delimiter)
+        return score(scorer, solutions)
 
     monkeypatch.setattr("prm_jax.scoring.stream.score", spy)
     _, _, rows = run(f"--model={write_checkpoint(tmp_path, 'trl')}", r"--separator=\n\n")

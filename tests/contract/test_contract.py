@@ -74,7 +74,7 @@ FAULTS = {
         ("lowers", "replace(good, loss=lambda b: cross_entropy(jax.lax.stop_gradient(b)))", "went"),
         ("learns", "replace(good, targets=with_value(lambda v: v[:, ::-1]))", "order"),
         ("scores alike", "replace(good, readout=Doubled())", "run from"),
-        ("scores alike", "replace(good, readout=Squared())", "no code"),
+        ("scores alike", "replace(good, readout=Squared())", "subclass"),
     ],
     "labeler": [
         ("builds", "Labeler(ones, needs='model')", "`needs` is 'model'"),
@@ -201,7 +201,7 @@ def test_shipped_tasks_pass(name, tmp_path):
     assert_passes(check_contract("task", name, options), kept=11 if name == "arithmetic" else 6)
 
 
-@pytest.mark.parametrize("name", sorted(set(plugins.shipped("configs")) - {"train"}))
+@pytest.mark.parametrize("name", sorted(set(plugins.shipped("configs")) - {"train", "leaderboard"}))
 def test_shipped_experiments_pass(name):
     assert_passes(check_contract("experiment", f"{name}:smoke"), kept=5)
 

@@ -92,6 +92,8 @@ def test_synthetic_supervision_gives_its_arms_identical_solutions(workdir):
 def test_active_learning_labels_wrong_answers_and_can_go_in_rounds(workdir):
     rows, jobs = run(workdir, "active_learning:smoke", {"retrain": "true"})
     assert {"uniform", "convincing", "uncertain"} < {a for a, _ in values(rows, "active_learning")}
+    assert ("disagreement", 2) in values(rows, "active_learning")
+    assert "score-train-by-ensemble-disagreement1-lr0.01-seed0" in jobs
     wrong = values(rows, "chosen", "wrong_answers")
     first, second = (jobs[f"choose-train-convincing{size}-seed0"] for size in (1, 2))
     scored, chosen = (
@@ -197,6 +199,32 @@ def test_a_judge_gets_the_prompt_that_it_knows_and_room_to_reply(workdir):
     assert values(rows, "labeler", "withheld") == {("judge", None): 0}
     for _, _, body in server.requests:
         assert body["max_tokens"] == 1024 and "First wrong step" in body["messages"][0]["content"]
+
+
+@pytest.mark.usefixtures("blank_figures")
+def test_a_judge_stands_for_a_reward_model_as_an_arm_a_labeler_and_a_guide(workdir):
+    def answer(body):  # It faults a solution whose last step has no 2 in it.
+        last = body["messages"][0]["content"].rpartition("\nStep ")[2].split("\n")[1]
+        return completion(f"First wrong step: {int('2' not in last)}")
+
+    with mock_server(answer=answer) as server:
+        keys = {
+            "judge.server.url": server.url,
+            "judge.server.model": "mock",
+            "learning_rates": 0.01,
+        }
+        as_both = {"arms": "process,judge", "labeler.name": "reward_model"}
+        rows, jobs = run(
+            workdir, "outcome_vs_process:smoke", keys | as_both | {"large.reward_model": "judge"}
+        )
+        _, searched = run(workdir, "search:smoke", keys | {"guide": "judge", "n": 2})
+    assert {"judge", "process-judge"} < {arm for arm, _ in values(rows, "best_of_n")}
+    for folder in (jobs["score-test-by-judge-seed0"], searched["search-beam2-seed0"]):
+        found = [one for one in load_solutions(folder) if one.steps]
+        assert found and all(one.step_scores[0] == ("2" in one.steps[-1]) for one in found)
+    labelled = [x for x in load_solutions(jobs["label-train-reward_model-seed0"]) if x.steps]
+    assert labelled and all(one.labels[0] == ("2" in one.steps[-1]) for one in labelled)
+    assert "judge tokens" in (workdir.path / "report.md").read_text()
 
 
 def test_all_configs_share_the_demos_generator_and_test_pool():

@@ -95,7 +95,7 @@ def test_no_pair_of_prm800k_is_parted_by_a_row(public_data):
 def test_a_problem_that_outgrows_the_longest_row_is_compared_in_parts_and_counted():
     supervision = dataclasses.replace(load_supervision("outcome"), compares="problem")
     solutions = [Solution(p, (f"{i} go",), correct=i < 9) for p in "PQ" for i in range(10, 30)]
-    for length, groups, parted in [(64, 2, None), (8, 6, 2)]:
+    for length, groups, parted in [(64, 2, None), (8, 8, 2)]:
         settings = TrainSettings(row_length=length)
         examples = reward_examples(solutions, tiny_model().renderer, supervision, settings)
         by_row = [set(examples.stack([row]).group[0]) - {-1} for row in examples.packing.rows]

@@ -101,7 +101,9 @@ def test_no_shipped_config_sets_a_limit(name):
             elif key == "max_length":
                 yield value
 
-    for scale in [""] if name == "train" else [":smoke", ":demo", ":real", ":full"]:
+    for scale in (
+        [""] if name in ("train", "leaderboard") else [":smoke", ":demo", ":real", ":full"]
+    ):
         assert set(limits(load_config(name + scale).to_dict())) == {0}
 
 
