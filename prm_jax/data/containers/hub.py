@@ -13,10 +13,10 @@ from prm_jax.errors import UserError, unknown_name
 from prm_jax.system import files
 
 PREFIX = "hf:"
+DATA_SUFFIX = re.compile(r"\.(parquet|(jsonl?|ndjson|csv|tsv)(\.gz)?)$")
 _REPOSITORY = r"(?P<name>[\w.-]+/[\w.-]+)(?:@(?P<revision>[^/]+))?"
 _BY_PATH = re.compile(rf"hf://datasets/{_REPOSITORY}/(?P<path>.+)")
 _BY_SPLIT = re.compile(rf"hf:{_REPOSITORY}(?:/(?P<config>[^/]+))?/(?P<split>\w+)")
-_DATA = re.compile(r".*\.(parquet|(jsonl?|ndjson|csv|tsv)(\.gz)?)")
 _NOT_DATA = re.compile(r"(.*/)?(\..*|(dataset_infos?|dataset_dict|config)\.json)")
 # The hub's words for a split, in a file's or a folder's name.
 _WORDS = {
@@ -57,7 +57,7 @@ def local_files(source: str) -> list[str]:
         configs = listing.card_data.get("configs") if listing.card_data else None
         wanted = _of_split(offered, configs or [{}], found["config"], found["split"])
     if not wanted:
-        data = ", ".join(list(filter(_DATA.fullmatch, offered))[:8]) or "none"
+        data = ", ".join(list(filter(DATA_SUFFIX.search, offered))[:8]) or "none"
         raise UserError(
             f"{source} names no file. Choose some as hf://datasets/{name}/PATH. It has: {data}."
         )
@@ -88,7 +88,7 @@ def _of_split(offered: list[str], configs: list[Any], config: str | None, split:
             raise unknown_name("split of this data set", split, splits)
         patterns = [splits[split]] if isinstance(splits[split], str) else splits[split]
         return [inside[path] for path in _matching(list(inside), patterns)]
-    data = [path for path in inside if _DATA.fullmatch(path) and not _NOT_DATA.fullmatch(path)]
+    data = [path for path in inside if DATA_SUFFIX.search(path) and not _NOT_DATA.fullmatch(path)]
 
     def called(words: str) -> list[str]:
         return [x for x in data if re.search(rf"(^|[-._ 0-9/])({words})[-._ 0-9/]", x)]

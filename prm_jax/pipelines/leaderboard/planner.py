@@ -10,6 +10,7 @@ from ml_collections import ConfigDict
 
 from prm_jax import plugins
 from prm_jax.aggregates import AGGREGATES
+from prm_jax.data.containers.hub import DATA_SUFFIX
 from prm_jax.data.readers import ReadOptions
 from prm_jax.errors import UserError, unknown_name
 from prm_jax.evaluation.leaderboard import Figure
@@ -37,8 +38,6 @@ from prm_jax.report.results import Findings
 from prm_jax.scoring.judge_settings import JudgeSettings
 from prm_jax.scoring.scorer import ScoreSettings
 from prm_jax.scoring.verifier import is_verifier
-
-_SUFFIX = re.compile(r"\.(parquet|(jsonl?|ndjson|csv|tsv)(\.gz)?)$")
 
 
 class Scores(NamedTuple):
@@ -210,7 +209,7 @@ def _files(values: tuple) -> Iterator[tuple[str, str]]:
         if not (folder := Path(value).expanduser()).is_dir():
             yield name, value
             continue
-        paths = [path for path in sorted(folder.glob("[!.]*")) if _SUFFIX.search(path.name)]
+        paths = [path for path in sorted(folder.glob("[!.]*")) if DATA_SUFFIX.search(path.name)]
         if not paths:
             raise UserError(f"{value} holds no data file.")
         yield from ((name, str(path)) for path in paths)
@@ -219,7 +218,7 @@ def _files(values: tuple) -> Iterator[tuple[str, str]]:
 def _stem(source: str) -> str:
     """Returns a file's name without its suffix, or for a glob the part before the first `*`."""
     path = Path(source)
-    return re.split(r"[*?\[]", _SUFFIX.sub("", path.name))[0].strip("-_.") or path.parent.name
+    return re.split(r"[*?\[]", DATA_SUFFIX.sub("", path.name))[0].strip("-_.") or path.parent.name
 
 
 def _job_name(benchmark: str, scorer: str) -> str:
