@@ -33,7 +33,7 @@ wheel: install
 	$(BIN)/python .ci/check_wheel.py
 
 # PyTorch and TRL get an environment of their own, so that the product is tested without them.
-parity: .venv-parity/installed
+parity: install .venv-parity/installed
 	.venv-parity/bin/pytest parity
 
 bench: install .venv-parity/installed

@@ -4,9 +4,9 @@
     scored = prm_jax.score(model, prm_jax.read("pool.jsonl"))
     print(prm_jax.evaluate(scored)["best_of_n"])
 
-The public names are those in `__all__` here and in `contract`, `evaluation`, `grading`,
-`labelers`, `plans`, `supervision`, `tasks` and `teachers`, and each shipped plug-in's `build`.
-Everything else is private. See docs/compatibility.md.
+The public names are those in `__all__` here and in `adapters`, `contract`, `credit`, `evaluation`,
+`grading`, `labelers`, `plans`, `supervision`, `tasks` and `teachers`, and each shipped plug-in's
+`build`. Everything else is private. See docs/compatibility.md.
 
 Names are imported when they are first used, so importing this package does not import JAX.
 """
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from prm_jax.data.writing import write_solutions
     from prm_jax.evaluation import Estimate
     from prm_jax.evaluation.evaluating import evaluate
+    from prm_jax.evaluation.robustness import probe
     from prm_jax.generation.generator import Generator
     from prm_jax.generation.sampler import SampleSettings
     from prm_jax.generation.sampling import load_generator, sample
@@ -39,10 +40,14 @@ if TYPE_CHECKING:
     from prm_jax.model.model import Model
     from prm_jax.model.runtime import Runtime, RuntimeSettings
     from prm_jax.pipelines.running import Results, run
+    from prm_jax.rl.settings import PolicySettings
+    from prm_jax.rl.training import train_policy
     from prm_jax.scoring.judge_settings import JudgeSettings
     from prm_jax.scoring.loading import load_judge
     from prm_jax.scoring.scorer import Scorer, ScoreSettings, load_scorer, score
     from prm_jax.searching.search import SearchSettings, search
+    from prm_jax.serving.server import serve
+    from prm_jax.serving.settings import ServeSettings
     from prm_jax.training.reward_model import train
     from prm_jax.training.settings import TrainSettings
 
@@ -53,6 +58,7 @@ __all__ = [
     "JudgeSettings",
     "LoraSettings",
     "Model",
+    "PolicySettings",
     "Problem",
     "Results",
     "Runtime",
@@ -61,6 +67,7 @@ __all__ = [
     "ScoreSettings",
     "Scorer",
     "SearchSettings",
+    "ServeSettings",
     "ServerSettings",
     "Solution",
     "TrainSettings",
@@ -72,13 +79,16 @@ __all__ = [
     "load_judge",
     "load_reward_model",
     "load_scorer",
+    "probe",
     "read",
     "run",
     "sample",
     "score",
     "search",
+    "serve",
     "stream",
     "train",
+    "train_policy",
     "write_solutions",
 ]
 
@@ -89,6 +99,7 @@ _MODULE_OF = {
     "JudgeSettings": "scoring.judge_settings",
     "LoraSettings": "model.lora",
     "Model": "model.model",
+    "PolicySettings": "rl.settings",
     "Results": "pipelines.running",
     "Runtime": "model.runtime",
     "RuntimeSettings": "model.runtime",
@@ -96,6 +107,7 @@ _MODULE_OF = {
     "ScoreSettings": "scoring.scorer",
     "Scorer": "scoring.scorer",
     "SearchSettings": "searching.search",
+    "ServeSettings": "serving.settings",
     "ServerSettings": "generation.server_settings",
     "TrainSettings": "training.settings",
     "evaluate": "evaluation.evaluating",
@@ -104,11 +116,14 @@ _MODULE_OF = {
     "load_judge": "scoring.loading",
     "load_reward_model": "model.folder",
     "load_scorer": "scoring.scorer",
+    "probe": "evaluation.robustness",
     "run": "pipelines.running",
     "sample": "generation.sampling",
     "score": "scoring.scorer",
     "search": "searching.search",
+    "serve": "serving.server",
     "train": "training.reward_model",
+    "train_policy": "rl.training",
     "write_solutions": "data.writing",
 }
 

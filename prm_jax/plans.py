@@ -9,6 +9,7 @@ from prm_jax.jobs.failures import LostError
 from prm_jax.jobs.graph import Job, Stage, stage
 from prm_jax.jobs.workdir import Workdir
 from prm_jax.pipelines.config import (
+    CreditSection,
     GraderSection,
     LabelerSection,
     SupervisionSection,
@@ -22,6 +23,7 @@ from prm_jax.pipelines.plugin import Plugin
 from prm_jax.pipelines.rewards.generators import GeneratorPlanner
 from prm_jax.pipelines.rewards.planner import Curve, RewardPlanner, Sets, Trial
 from prm_jax.pipelines.rewards.tables import Measurements, accuracy_rows, make_plan
+from prm_jax.pipelines.rl.planner import PolicyPlanner
 from prm_jax.pipelines.stages.solutions import load_solutions, save_solutions
 from prm_jax.pipelines.students.planner import Contrast, Student, StudentPlanner
 from prm_jax.pipelines.students.tables import StudentTables
@@ -30,6 +32,7 @@ from prm_jax.system.machine import devices
 
 __all__ = [
     "Contrast",
+    "CreditSection",
     "Curve",
     "Findings",
     "GeneratorPlanner",
@@ -41,6 +44,7 @@ __all__ = [
     "Measurements",
     "Plan",
     "Plugin",
+    "PolicyPlanner",
     "Published",
     "ReadOptions",
     "Result",

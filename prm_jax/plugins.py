@@ -1,7 +1,7 @@
 """Finds a plug-in: a shipped module by its name, or a user's own file by its path.
 
-A supervision variant, labeler, teacher, task or grader is a file with a function `build`, whose
-keyword arguments are its options. `folder` is the package of the shipped ones of its kind.
+A supervision variant, labeler, teacher, task, grader or credit rule is a file with a function
+`build`, whose keyword arguments are its options. `folder` is the package of its shipped kin.
 """
 
 import ast
@@ -20,7 +20,8 @@ from prm_jax.errors import UserError, unknown_name
 MODULE_PREFIX = "prm_jax_plugin_"  # The name of a loaded file ends in a hash of its source.
 
 _PACKAGE = Path(__file__).parent
-_KINDS = ("supervision", "labelers", "teachers", "tasks", "graders")
+_KINDS = ("supervision", "labelers", "teachers", "tasks", "graders", "credit")
+_CALLED = {"credit": "credit rule"}
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 _ENTRY_POINTS = {"configs": "get_config", "experiments": "plan"}
 
@@ -34,7 +35,7 @@ def locate(folder: str, name: str) -> Path:
     if not _shipped_folder(folder).is_dir():
         raise unknown_name("kind of plug-in", folder, _KINDS)
     if name not in (known := shipped(folder)):
-        raise unknown_name(folder.removesuffix("s"), name, known)
+        raise unknown_name(_CALLED.get(folder, folder.removesuffix("s")), name, known)
     return known[name]
 
 
@@ -62,7 +63,7 @@ def default_options(folder: str, name: str) -> dict[str, Any]:
 
 def _defaults(module: ModuleType, folder: str, name: str) -> dict[str, Any]:
     if not callable(getattr(module, "build", None)):
-        kind = "supervision variant" if folder == "supervision" else folder.removesuffix("s")
+        kind = (_CALLED | {"supervision": "supervision variant"}).get(folder, folder[:-1])
         raise UserError(f"{name} is not a {kind}: it has no function `build`.")
     parameters = inspect.signature(module.build).parameters.values()
     for parameter in parameters:

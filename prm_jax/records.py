@@ -14,6 +14,7 @@ SCORER_KEYS = (
     *("truncated", "step_uncertainty", "trained_on"),
     *("unreadable", "judge_replies", "judge_tokens"),
 )
+POLICY_REWARD = "policy_reward"  # The key of `extra` for what a policy's sample earned.
 
 # The probability that a step is right (1.0, 0.0 or between), neutral, or unlabelled.
 Label = float | Literal["neutral"] | None

@@ -21,6 +21,7 @@ def define_flags(flag_set: FlagSet) -> None:
     define_plugin_flags(flag_set, "supervision", "A supervision variant to check.")
     define_plugin_flags(flag_set, "labeler", "A labeler to check.")
     define_plugin_flags(flag_set, "teacher", "A teacher to check.")
+    define_plugin_flags(flag_set, "credit", "A credit rule to check.")
     purpose = "A task to check, or whose problems --labeler or --teacher gets."
     define_plugin_flags(flag_set, "task", purpose)
     flag_set.add("config", "", "An experiment to check, as `run` names it.")

@@ -27,12 +27,14 @@ COMMANDS = {
     "sample": "write a pool of solutions with a generator or a server",
     "label": "label a pool's steps, or choose the solutions most worth rating",
     "search": "solve problems by a search that a reward model guides",
+    "serve": "serve a reward model or a judge over HTTP",
+    "probe": "show how rewards move when steps are repeated, padded, merged or dropped",
     "report": "write the HTML report of a run, or of scored files",
-    "contract": "check a supervision variant, labeler, teacher or task of your own",
+    "contract": "check a plug-in or an experiment of your own",
     "selftest": "check this machine's devices against plain float32, and time them",
     "export": "write a reward model for transformers, with a model card",
 }
-_MODEL_COMMANDS = {"run", "score", "sample", "label", "search", "contract", "selftest", "export"}
+_MODEL_COMMANDS = set(COMMANDS) - {"check", "convert", "grade", "evaluate", "report"}
 _JOINED_COMMANDS = {"score", "sample"}  # `run` joins its hosts itself, and ends on each alone.
 _HELP_FLAGS = {"--help", "-h", "--helpfull"}
 

@@ -8,6 +8,7 @@ from absl import flags
 from prm_jax.aggregates import AGGREGATES
 from prm_jax.cli.data_flags import read_options
 from prm_jax.cli.flag_set import FlagSet, settings_of
+from prm_jax.client import ServedScorer, is_address
 from prm_jax.data import readers, splits
 from prm_jax.data.rendering import unescape
 from prm_jax.errors import UserError
@@ -20,7 +21,7 @@ from prm_jax.model.model import Model
 from prm_jax.model.public import FAMILIES
 from prm_jax.model.runtime import Runtime, RuntimeSettings
 from prm_jax.records import Solution, by_problem
-from prm_jax.scoring.scorer import HeadScorer, ScoreSettings
+from prm_jax.scoring.scorer import HeadScorer, Scorer, ScoreSettings
 
 _REWARD, _GENERATING = "The reward model", "Generating"  # Headings of the help.
 
@@ -35,7 +36,9 @@ def runtime_settings(flag_values: flags.FlagValues) -> RuntimeSettings:
 
 
 def define_model_flag(flag_set: FlagSet, required: bool = True) -> None:
-    flag_set.add("model", "", "The reward model: a folder or a hub name.", required=required)
+    """A command that can do without the flag runs any scorer, and so takes an address too."""
+    forms = "a folder or a hub name" if required else "a folder, a hub name, or `serve`'s address"
+    flag_set.add("model", "", f"The reward model: {forms}.", required=required)
 
 
 def define_reward_flags(flag_set: FlagSet) -> None:
@@ -71,7 +74,9 @@ def open_reward_model(
     return model.with_aggregate(flag_values.aggregate) if flag_values.aggregate else model
 
 
-def open_scorer(flag_values: flags.FlagValues) -> HeadScorer:
+def open_scorer(flag_values: flags.FlagValues) -> Scorer:
+    if is_address(flag_values.model):
+        return ServedScorer(flag_values.model)
     runtime, settings = runtime_settings(flag_values), settings_of(flag_values, ScoreSettings)
     return HeadScorer(open_reward_model(flag_values, Runtime.create(runtime), True), settings)
 

@@ -17,6 +17,7 @@ FOLDERS = {
     "teacher": "teachers",
     "task": "tasks",
     "grader": "graders",
+    "credit": "credit",
 }
 
 

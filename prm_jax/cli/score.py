@@ -14,19 +14,18 @@ from typing import Any
 
 from absl import flags
 
-from prm_jax import plugins
-from prm_jax.cli import data_flags, joining, judge_flags, kept_answers, model_flags, unused_flags
+from prm_jax.cli import data_flags, joining, judge_flags, kept_answers, model_flags, scorer_flags
 from prm_jax.cli.flag_set import FlagSet, settings_of
+from prm_jax.client import ServedScorer, is_address
 from prm_jax.data.progress import KEEP_HELP, Keep
 from prm_jax.errors import UserError
-from prm_jax.jobs.graph import describe
-from prm_jax.model import hub
 from prm_jax.model.runtime import Runtime
 from prm_jax.scoring.scorer import ScoreSettings
 from prm_jax.scoring.stream import resume_together, score_chunks, score_stream
 from prm_jax.system import hosts
 
 _RELEASED_LIMIT = 8192  # The default --max_length of release 0.1.0.
+_SENT_AT_ONCE = 1 << 18  # Characters. They are what a stopped command loses.
 
 
 def define_flags(flag_set: FlagSet) -> None:
@@ -35,23 +34,17 @@ def define_flags(flag_set: FlagSet) -> None:
     data_flags.define_out_flag(flag_set)
     flag_set.add("keep_stale", False, KEEP_HELP)
     flag_set.add("states", "", "A folder of stored states to read and add to: WORKDIR/states.")
-    model_flags.define_length_flag(flag_set)
-    model_flags.define_reward_flags(flag_set)
-    flag_set.add_settings(ScoreSettings, "Batches", ("row_length", "batch_tokens", "packing"))
-    judge_flags.define_flags(flag_set)
-    model_flags.define_sampling_flags(flag_set)
-    model_flags.define_cache_flag(flag_set)
+    scorer_flags.define_flags(flag_set)
     data_flags.define_reading_flags(flag_set)
-    model_flags.define_runtime_flags(flag_set)
     joining.define_flags(flag_set)
 
 
 def main(flag_values: flags.FlagValues) -> None:
     # Whatever is cheap to check comes before the model, which can take minutes to load.
-    judge_flags.check_one_scorer(flag_values)
-    unused_flags.check_score(flag_values)
+    scorer_flags.check(flag_values)
     out = data_flags.out_path(flag_values)
     run = _by_judge if judge_flags.is_given(flag_values) else _by_model
+    run = _by_server if is_address(flag_values.model) else run
     with data_flags.open_input(flag_values) as data:
         has_steps = collections.Counter(bool(solution.steps) for solution in data.first_pass())
         if not has_steps[True]:
@@ -65,12 +58,8 @@ def _by_model(flag_values: flags.FlagValues, data: Any, out: Path, total: int) -
     """Writes the scored rows, and returns what there is to say about them."""
     settings = settings_of(flag_values, ScoreSettings)
     runtime = Runtime.create(model_flags.runtime_settings(flag_values))
-    reading = [flag_values[name].value for name in ("family", "separator", "aggregate")]
-    reading += filter(None, [flag_values.right_classes])
-    if flag_values.supervision:
-        reading += plugins.source_hashes("supervision", flag_values.supervision)
-    model = [hub.revision(flag_values.model), *reading, runtime.dtype]
-    identity, lengths = ["score", data.identity, model], describe(settings)
+    model, lengths = scorer_flags.identity(flag_values)
+    identity = ["score", data.identity, model]
     released = lengths | {"max_length": settings.max_length or _RELEASED_LIMIT}
     keep = Keep(data.later_pass, [*identity, released]) if flag_values.keep_stale else None
     with resume_together(out, [*identity, lengths], keep) as progress:
@@ -82,11 +71,19 @@ def _by_model(flag_values: flags.FlagValues, data: Any, out: Path, total: int) -
     return [f"{truncated:,} exceed {limit}, are marked `truncated`, and score 0"]
 
 
+def _by_server(flag_values: flags.FlagValues, data: Any, out: Path, total: int) -> list[str]:
+    """Does what `_by_model` does, through `prm-jax serve`."""
+    scorer = ServedScorer(flag_values.model)
+    keep = Keep(data.later_pass) if flag_values.keep_stale else None
+    with resume_together(out, ["score", data.identity, scorer.fingerprint], keep) as progress:
+        score_chunks(scorer, data.later_pass, progress, total=total, characters=_SENT_AT_ONCE)
+    marked = {mark: progress.counts[mark] for mark in ("truncated", "unreadable")}
+    return [f"{n:,} are marked `{mark}`, and score 0" for mark, n in marked.items() if n]
+
+
 def _by_judge(flag_values: flags.FlagValues, data: Any, out: Path, total: int) -> list[str]:
     """Does what `_by_model` does, with a language model."""
-    judge = model_flags.model_or_server(flag_values, "judge", "judge_server")
-    settings = [judge, *judge_flags.settings(flag_values), flag_values.seed, flag_values.dtype]
-    identity = ["score", data.identity, describe(settings)]
+    identity = ["score", data.identity, *scorer_flags.identity(flag_values)]
     keep = Keep(data.later_pass) if flag_values.keep_stale else None
     with (
         kept_answers.cache_folder(flag_values, out) as cache,

@@ -20,7 +20,6 @@ from prm_jax.cli.plugin_flags import define_grader_flags
 from prm_jax.data.writing import write_solutions
 from prm_jax.generation.sampler import SampleSettings
 from prm_jax.generation.sampling import load_generator
-from prm_jax.model.backbone import Backbone
 from prm_jax.records import Solution
 from prm_jax.searching.search import ZERO_SCORES, SearchSettings, search
 from prm_jax.system.files import check_writable
@@ -35,7 +34,7 @@ _PICKS = {
 
 def define_flags(flag_set: FlagSet) -> None:
     purpose = "The language model that writes the steps: a folder or a hub name."
-    flag_set.add("generator", "", purpose, required=True)
+    flag_set.add("generator", "", purpose)
     model_flags.define_model_flag(flag_set, required=False)
     data_flags.define_data_flag(flag_set, "Problems")
     data_flags.define_out_flag(flag_set)
@@ -44,6 +43,7 @@ def define_flags(flag_set: FlagSet) -> None:
     data_flags.define_json_flag(flag_set)
     flag_set.add_settings(SearchSettings, "The search")
     model_flags.define_sampling_flags(flag_set)
+    model_flags.define_server_flags(flag_set, "server", "A server in place of --generator")
     model_flags.define_length_flag(flag_set)
     model_flags.define_reward_flags(flag_set)
     judge_flags.define_flags(flag_set)
@@ -55,6 +55,8 @@ def define_flags(flag_set: FlagSet) -> None:
 
 def main(flag_values: flags.FlagValues) -> None:
     # Whatever is cheap to check comes before the models, which can take minutes to load.
+    if not (writer := model_flags.model_or_server(flag_values, "generator", "server")):
+        raise flags.Error("This command needs --generator or --server.")
     judge_flags.check_one_scorer(flag_values)
     unused_flags.check_search(flag_values)
     out = data_flags.out_path(flag_values)
@@ -66,8 +68,7 @@ def main(flag_values: flags.FlagValues) -> None:
     if ungraded := sum(problem.gold_answer is None for problem in problems):
         _log.warning(f"{ungraded:,} problems have no gold answer, and accuracy leaves them out.")
     scorer = judge_flags.open_scorer(flag_values, None, "judge_")
-    backbone = Backbone(flag_values.generator, flag_values.delimiter)
-    generator = load_generator(backbone, sampling, runtime=runtime)
+    generator = load_generator(writer, sampling, runtime=runtime)
     solutions = search(generator, scorer, problems, settings, seed=flag_values.seed)
     write_solutions(out, solutions)
     summary = _summary(solutions, settings.n)

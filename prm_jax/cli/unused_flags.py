@@ -10,6 +10,7 @@ from absl import flags
 
 from prm_jax.cli import judge_flags, model_flags
 from prm_jax.cli.flag_set import FlagSet
+from prm_jax.client import is_address
 from prm_jax.labelers import Labeler
 
 
@@ -30,6 +31,7 @@ def check_score(values: flags.FlagValues) -> None:
     else:
         unread = f"judge* {judge_flags.SCORING} {_SAMPLING} seed cache"
         _refuse(values, unread, "it belongs to a judge, and --model is a reward model")
+        _check_served(values, f"states row_length batch_tokens packing {_DEVICES}")
 
 
 def check_search(values: flags.FlagValues) -> None:
@@ -37,6 +39,18 @@ def check_search(values: flags.FlagValues) -> None:
         _check_judge(values, prefix="judge_")
     else:
         _refuse(values, f"judge* {judge_flags.SCORING}", "there is no judge")
+        _check_served(values)
+    if values.server:
+        _refuse(values, "prompt", "a server has its own template. See --server.endpoint")
+        if not values.judge and (values.judge_server or is_address(values.model)):
+            _refuse(values, _DEVICES, "both models run on servers")
+    else:
+        _refuse(values, "server.*", "there is no --server")
+
+
+def _check_served(values: flags.FlagValues, more: str = "") -> None:
+    if is_address(values.model):
+        _refuse(values, f"{_REWARD_MODEL} {more}", "--model is a server. Give it to `serve`")
 
 
 def _check_judge(values: flags.FlagValues, more: str = "", prefix: str = "") -> None:
@@ -84,7 +98,9 @@ def _check_needs(values: flags.FlagValues, who: str, needs: str, uses: Sequence[
         _check_judge(values, "model server* examples shots")
         return
     _refuse(values, judge_flags.SCORING, f"{who} is given no judge that scores")
-    if needs != "reward_model":
+    if needs == "reward_model":
+        _check_served(values, _DEVICES)
+    else:
         _refuse(values, _REWARD_MODEL, f"{who} needs no reward model")
     if not needs:
         _refuse(values, f"model {_DEVICES}", f"{who} needs no model")

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from prm_jax import plugins
+from prm_jax.contract.credit import CreditRules
 from prm_jax.contract.experiment import ExperimentRules
 from prm_jax.contract.judges import LabelerRules, TeacherRules
 from prm_jax.contract.rules import BROKEN, KEPT, NOT_CHECKED, Rules, Verdict
@@ -24,6 +25,7 @@ KINDS: dict[str, type[Rules]] = {
     "labeler": LabelerRules,
     "teacher": TeacherRules,
     "task": TaskRules,
+    "credit": CreditRules,
     "experiment": ExperimentRules,
 }
 

@@ -158,10 +158,15 @@ def open_local(
         source = None if model.decoder.lora.rank else model.source
         name = source.name if source and (source.commit or hub.as_folder(source.name)) else ""
         fingerprint = hub.revision(name) if name else ""
+    arguments = model, with_prompt_resolved(settings, model, name), cache, fingerprint, examples
+    return engine.generator(name, *arguments) if engine else LocalGenerator(*arguments)
+
+
+def with_prompt_resolved(settings: SampleSettings, model: Model, name: str) -> SampleSettings:
+    """Returns `prompt="auto"` as `chat` if the model, read from `name`, is to be asked so."""
     # A model that prm-jax fine-tuned keeps its chat template, but was trained on the plain prompt.
     is_foreign = bool(name) and not is_ours(hub.locate(name, weights=False))
     is_chat = settings.thinking == "on" or (is_foreign and is_chat_model(model.renderer))
     if settings.prompt == "auto" and is_chat:
-        settings = dataclasses.replace(settings, prompt="chat")
-    arguments = model, settings, cache, fingerprint, examples
-    return engine.generator(name, *arguments) if engine else LocalGenerator(*arguments)
+        return dataclasses.replace(settings, prompt="chat")
+    return settings

@@ -18,7 +18,7 @@ from prm_jax.grading.grader import grade_where
 from prm_jax.model.backbone import Backbone
 from prm_jax.model.model import Model
 from prm_jax.model.runtime import RuntimeSettings
-from prm_jax.records import SCORER_KEYS, Problem, Solution
+from prm_jax.records import POLICY_REWARD, SCORER_KEYS, Problem, Solution
 from prm_jax.system import hosts
 
 GeneratorLike = Generator | str | Path | Backbone | Model | ServerSettings
@@ -27,7 +27,7 @@ GeneratorLike = Generator | str | Path | Backbone | Model | ServerSettings
 _ABOUT_A_SOLUTION = (
     *("unfinished", "undecided", "finish_reason", "generator", "true_labels", "rationales"),
     *("path", "unrated_steps", "orm_score", "rating_probs", "generated_tokens", "search_tokens"),
-    *SCORER_KEYS,
+    *(POLICY_REWARD, *SCORER_KEYS),
 )
 _log = logging.getLogger(__name__)
 

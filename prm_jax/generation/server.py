@@ -47,6 +47,7 @@ class ServerGenerator(CachedGenerator):
             raise UserError("There is no default server: give its URL.")
         super().__init__(cache)
         self._server, self._examples, self._fields = server, examples, Fields()
+        self.samples_at_once = max(settings.batch_size, server.concurrency)
         self._delimiter = unescape(server.delimiter)
         self._choice: Body = {
             "max_tokens": settings.max_tokens,
@@ -61,6 +62,21 @@ class ServerGenerator(CachedGenerator):
             self._choice["chat_template_kwargs"] = chat_template.template_variables(
                 settings.thinking
             )
+
+    @property
+    def max_tokens(self) -> int:
+        return self._choice["max_tokens"]
+
+    def next_steps(
+        self, starts: Sequence[Solution], limits: Sequence[int], seed: int
+    ) -> list[Answer | None]:
+        """Returns one more step of each start, of up to so many tokens, or None if that failed."""
+        requests = []
+        for start, limit in zip(starts, limits, strict=True):
+            body: Body = self._prompt(start) | {"max_tokens": limit}
+            body["stop"] = [self._delimiter, *body.get("stop", ())]
+            requests.append(body | ({MAY_END: True} if start.steps else {}))
+        return [some[0] if some else None for some in self._answers(requests, 1, seed, False)]
 
     @property
     def identity(self) -> Any:

@@ -17,11 +17,12 @@ from flax import traverse_util
 from jax import Array
 
 from prm_jax.data.packing import Tokens
-from prm_jax.model import attention, kv_cache, recompute
+from prm_jax.model import attention, kv_cache, pages, recompute
 from prm_jax.model.architecture import Architecture
 from prm_jax.model.kv_cache import Cache, KeysValues
 from prm_jax.model.lora import LoraSettings
 from prm_jax.model.norm import RmsNorm
+from prm_jax.model.pages import Pages, Table
 from prm_jax.model.precision import precision_of
 from prm_jax.model.runtime import Runtime
 from prm_jax.model.shapes import B, BxD, BxL, BxLxD, BxLxHxK, BxN, BxNxD
@@ -100,7 +101,7 @@ class _Part(nn.Module):
 class _Attention(_Part):
     @nn.compact
     def __call__(
-        self, x: BxLxD, context: _Context, past: Cache | None, at: BxN | None
+        self, x: BxLxD, context: _Context, past: Cache | Pages | None, at: BxN | None
     ) -> tuple[BxNxD, KeysValues]:
         shape = self.architecture
 
@@ -117,6 +118,8 @@ class _Attention(_Part):
             assert context.visible_until is not None
             attended = self.runtime.attend(q, k, v, context.visible_until)
             keys_values = k.swapaxes(1, 2), v.swapaxes(1, 2)
+        elif isinstance(past, Pages):
+            attended, keys_values = pages.attend(q, k, v, past)
         else:
             attended, keys_values = kv_cache.attend(q, k, v, past)
         attended = attended.reshape(*x.shape[:2], -1)
@@ -135,7 +138,7 @@ class _Mlp(_Part):
 class _Layer(_Part):
     @nn.compact
     def __call__(
-        self, x: BxLxD, context: _Context, past: Cache | None, at: BxN | None
+        self, x: BxLxD, context: _Context, past: Cache | Pages | None, at: BxN | None
     ) -> tuple[BxNxD, KeysValues]:
         attend = _Attention(self.architecture, self.runtime, name="self_attn")
         mlp = _Mlp(self.architecture, self.runtime, name="mlp")
@@ -161,6 +164,26 @@ def _plain_layer(
         # Norms, rotations and activations are quicker to compute again than to fetch from memory.
         return recompute.recomputed(layer, recompute.KEEP_PRODUCTS)(weights, x, fixed)
     return layer(weights, x, fixed)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1), donate_argnames="held")
+def _paged_layer(
+    shape: Architecture,
+    runtime: Runtime,
+    weights: Any,
+    x: BxLxD,
+    positions: BxL,
+    held: KeysValues,
+    table: Table,
+) -> tuple[BxLxD, KeysValues]:
+    arguments = x, _Context(_rotation(shape, positions)), Pages(held, table), None
+    result: Any = _Layer(shape, runtime, parent=None).apply({"params": weights}, *arguments)
+    return result[0], jax.lax.with_sharding_constraint(result[1], runtime.sharding())
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _embedded(runtime: Runtime, embedding: Array, ids: BxL) -> BxLxD:
+    return runtime.split_rows(embedding[ids].astype(runtime.dtype))
 
 
 class _Stack(_Part):
@@ -216,6 +239,25 @@ class Decoder:
         context = _Context(_rotation(self.architecture, cache.positions[:, None]))
         hidden, layers = self._apply(params, ids[:, None], context, cache)
         return hidden[:, 0], cache._replace(layers=layers, lengths=cache.lengths + active)
+
+    def on_pages(
+        self, params: Params, ids: BxL, positions: BxL, held: list[KeysValues], table: Table
+    ) -> BxLxD:
+        """Returns the states of new pages before the final norm, and adds their keys to `held`.
+
+        It compiles one layer and not all, since a search goes through many shapes.
+        """
+        weights = traverse_util.unflatten_dict(self.lora.scaled(params), sep="/")
+        layer = functools.partial(_paged_layer, self.architecture, self.runtime)
+        x = _embedded(self.runtime, params["embed_tokens/embedding"], ids)
+        for index in range(self.architecture.layers):
+            x, held[index] = layer(weights[f"layers_{index}"], x, positions, held[index], table)
+        return x
+
+    def final_norm(self, params: Params, x: BxLxD) -> BxLxD:
+        weights = traverse_util.unflatten_dict(params, sep="/")["norm"]
+        norm = RmsNorm(self.architecture.norm_epsilon, self.runtime.dtype, parent=None)
+        return norm.apply({"params": weights}, x)  # type: ignore[return-value]
 
     @functools.partial(jax.jit, static_argnums=0)
     def init(self, key: Array) -> Params:

@@ -110,6 +110,12 @@ class Readout:
         return self.head in ("log_ratio", "verdict")
 
     @property
+    def plain(self) -> "Readout":
+        """It without its way from outputs to scores, which must not cost a compilation."""
+        usual: dict[str, Any] = {"aggregate": "product", "probability": None, "uncertainty": None}
+        return dataclasses.replace(self, right=self.classes, **usual)
+
+    @property
     def code(self) -> dict[str, Any]:
         """The fields that hold a variant's own code, which no folder stores."""
         return {key: x for key, x in vars(self).items() if callable(x) or isinstance(x, Head)}

@@ -51,6 +51,10 @@ class GraderSection(PluginSection):
     FOLDER = "graders"
 
 
+class CreditSection(PluginSection):
+    FOLDER = "credit"
+
+
 def section(settings: Any) -> ConfigDict:
     """Returns a dataclass of settings as a section of a config."""
     return ConfigDict(dataclasses.asdict(settings))

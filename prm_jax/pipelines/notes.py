@@ -8,6 +8,7 @@ from prm_jax.jobs.workdir import Workdir
 from prm_jax.pipelines.leaderboard import stages as leaderboard
 from prm_jax.pipelines.planner import solutions_name
 from prm_jax.pipelines.rewards import labelling, measures, search
+from prm_jax.pipelines.rl import stages as policies
 from prm_jax.pipelines.stages import data, inference, training
 from prm_jax.pipelines.students import stages, teaching
 from prm_jax.report.results import Table
@@ -103,7 +104,7 @@ def _note(job: Job, metrics: Metrics) -> str:
                     f"{name}: {metrics['steps']:,} updates, {metrics['epochs']:.2f} passes over "
                     f"{metrics['data']['solutions']:,} solutions.{_listed(unused)}"
                 )
-        case inference.score_solutions if metrics["truncated"]:
+        case inference.score_solutions | inference.score_served if metrics["truncated"]:
             return f"{name}: {metrics['truncated']:,} solutions were too long, and score 0."
         case inference.judge_solutions:
             asked = {x: metrics.get(x, 0) for x in ("answers", "cut_answers", "failed_answers")}
@@ -124,6 +125,11 @@ def _note(job: Job, metrics: Metrics) -> str:
             }
             if some := [f"{count:,} ratings {where}" for where, count in ratings.items() if count]:
                 return f"Step AUROC leaves out {' and '.join(some)}."
+        case policies.train_policy if metrics["unread"]:
+            return (
+                f"{name}: the reward model left a step unread in {metrics['unread']:.1%} of the "
+                "last held-out samples. Such a step scores 0."
+            )
         case teaching.fix_families:
             return f"{name}: the students share {len(metrics['families']):,} hard tasks.{counted}"
         case teaching.teach:
@@ -179,7 +185,7 @@ def _of_grading(workdir: Workdir, job: Job) -> Iterator[Omission]:
 
 
 def _of_scoring(workdir: Workdir, job: Job) -> Iterator[Omission]:
-    if job.stage in (inference.score_solutions, search.search_problems):
+    if job.stage in (inference.score_solutions, inference.score_served, search.search_problems):
         metrics, name = workdir.metrics(job), solutions_name(job)
         sentence = f"In `{name}`, {{}} solutions are truncated by the length limit, and score 0."
         yield sentence, metrics["truncated"], metrics["solutions"]

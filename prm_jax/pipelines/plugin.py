@@ -21,7 +21,7 @@ class Plugin:
     """A plug-in with its options. Editing its code, or a file it is given, makes jobs stale.
 
     Attributes:
-      folder: Its kind: `supervision`, `labelers`, `teachers` or `tasks`.
+      folder: Its kind: `supervision`, `labelers`, `teachers`, `tasks` or `credit`.
     """
 
     folder: str

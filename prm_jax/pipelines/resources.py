@@ -1,7 +1,10 @@
 """Turns a job's arguments into the models that it samples from, and finds their stored answers."""
 
 from pathlib import Path
+from typing import Any
 
+from prm_jax.client import ServedScorer
+from prm_jax.data.rendering import unescape
 from prm_jax.errors import UserError
 from prm_jax.generation.answers import ANSWERS, AnswerCache
 from prm_jax.generation.generator import Generator
@@ -20,7 +23,7 @@ from prm_jax.model.runtime import RuntimeSettings
 from prm_jax.pipelines.plugin import Plugin
 from prm_jax.scoring.judge_settings import JudgeSettings
 from prm_jax.scoring.loading import load_judge
-from prm_jax.scoring.scorer import Scorer
+from prm_jax.scoring.scorer import HeadScorer, Scorer, ScoreSettings
 from prm_jax.system.dependencies import Cuts
 
 # The code between a request and a language model's answer.
@@ -96,9 +99,33 @@ def open_judge(
     return load_judge(named, judging, settings, cache=cache, runtime=runtime, seed=seed)
 
 
-def open_with_code(name: str, runtime: RuntimeSettings | None, variant: Plugin) -> Model:
-    """Returns a reward model whose head is the code of that variant."""
-    return load_reward_model(name, runtime, compact=True, supervision=variant.build())
+def open_reward_model(
+    model: Backbone | Path, runtime: RuntimeSettings | None, code_from: Plugin | None
+) -> Model:
+    """Returns someone's finished reward model, or the one in the folder of the job that trained it.
+
+    Args:
+      code_from: The user's variant that has the code of the model's head.
+    """
+    if isinstance(model, Path):
+        return load_reward_model(
+            model / MODEL, runtime, supervision=code_from and code_from.build()
+        )
+    reading: dict[str, Any] = {"separator": unescape(model.delimiter), "compact": True}
+    return load_reward_model(
+        model.pretrained, runtime, supervision=code_from and code_from.name, **reading
+    )
+
+
+def open_scorer(
+    model: Backbone | Path | ServedScorer,
+    settings: ScoreSettings,
+    runtime: RuntimeSettings | None,
+    code_from: Plugin | None,
+) -> Scorer:
+    if isinstance(model, ServedScorer):
+        return model
+    return HeadScorer(open_reward_model(model, runtime, code_from), settings)
 
 
 def left_by_others(folder: Path) -> list[Path]:

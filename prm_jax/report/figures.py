@@ -56,14 +56,19 @@ def draw(table: Table) -> Figure | None:
     panels = _panels(table)
     if not panels:
         return None
-    columns = min(len(panels), _MOST_COLUMNS)
+    columns = 2 if len(panels) == 4 else min(len(panels), _MOST_COLUMNS)
     rows = math.ceil(len(panels) / columns)
     size = (6, 3.9) if len(panels) == 1 else (0.6 + 2.8 * columns, 0.6 + 2.7 * rows)
     figure = Figure(figsize=size, layout="constrained")
     lines: dict[str, Line2D] = {}
+    # Curves of different metrics have nothing in common on the y axis.
+    shares_y = not table.panels or all(result.x is None for result in table.results)
     for index, (name, arms) in enumerate(panels.items()):
-        axes = figure.add_subplot(rows, columns, index + 1, sharey=next(iter(figure.axes), None))
+        first = next(iter(figure.axes), None) if shares_y else None
+        axes = figure.add_subplot(rows, columns, index + 1, sharey=first)
         lines |= _panel(axes, table, arms)
+        if not shares_y:
+            continue
         axes.set_title(name, fontsize="small")
         if index % columns:
             axes.set_ylabel("")
@@ -168,6 +173,8 @@ def _x_axis(axes: Axes, table: Table, xs: Sequence[float], scale: int) -> None:
     if table.diagonal:
         axes.plot([0, 1], [0, scale], color="#888888", linewidth=1, zorder=1)
         ticks = [0, 0.2, 0.4, 0.6, 0.8, 1]
+    elif table.figure_only and not table.log_x:
+        return  # Its xs have no columns to match, so round ticks read better.
     else:
         log = table.log_x and xs[0] > 0
         axes.set_xscale("log" if log else "linear")

@@ -34,7 +34,8 @@ class Grid(NamedTuple):
 
 def measured(table: Table, seed: int | str = ALL_SEEDS) -> list[Grid]:
     """Returns the grids of the table's own results, for one seed or over all of them."""
-    return _grids(table, [r for r in table.results if r.seed == seed], table.x_label)
+    listed = () if table.figure_only else table.results
+    return _grids(table, [r for r in listed if r.seed == seed], table.x_label)
 
 
 def published(table: Table) -> list[Grid]:
@@ -48,7 +49,7 @@ def published(table: Table) -> list[Grid]:
 def by_seed(table: Table) -> dict[int | str, list[Grid]]:
     """Returns each seed's grids, or none if they would only repeat those over all seeds."""
     seeds = _seeds(table)
-    if len(seeds) == 1 and any(result.seed == ALL_SEEDS for result in table.results):
+    if table.figure_only or len(seeds) == 1 and any(r.seed == ALL_SEEDS for r in table.results):
         return {}
     return {seed: measured(table, seed) for seed in seeds}
 
@@ -56,7 +57,7 @@ def by_seed(table: Table) -> dict[int | str, list[Grid]]:
 def caption(table: Table) -> str:
     """Returns the table's note, what pair accuracy is if it has any, and what intervals cover."""
     seeds = len(_seeds(table))
-    if all(result.low is None for result in table.results):
+    if table.figure_only or all(result.low is None for result in table.results):
         intervals = ""
     elif seeds > 1:
         intervals = f"{_INTERVALS}, and over {seeds} seeds."

@@ -10,7 +10,7 @@ import jinja2
 from markupsafe import Markup
 
 from prm_jax.evaluation.preparation import LENGTH_MARKS, has_mark
-from prm_jax.records import Label, Solution, label_class
+from prm_jax.records import POLICY_REWARD, Label, Solution, label_class
 from prm_jax.report import escaping, figures, grids, mathematics, tables, viewer
 from prm_jax.report.results import Outcome, Table
 from prm_jax.report.stored import Report
@@ -129,9 +129,11 @@ def _critiques(solution: Solution) -> list[tuple[str, Markup]]:
 
 
 def _facts(solution: Solution) -> list[str]:
-    """Returns the solution's verdict, and the length limits that it met."""
+    """Returns the solution's verdict, the length limits that it met, and any reward."""
     verdict = viewer.verdict_of(solution)
     cuts = [mark for mark in (*LENGTH_MARKS, "unreadable") if has_mark(solution, mark)]
+    if isinstance(reward := solution.extra.get(POLICY_REWARD), float):
+        cuts.append(f"reward {reward:z.3f}")
     return [_VERDICTS[verdict], *cuts] if verdict else cuts
 
 

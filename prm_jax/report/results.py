@@ -60,8 +60,9 @@ class Table:
       x_percent: Whether x is a fraction that is shown in percent.
       diagonal: Whether to draw y = x, as in a reliability plot.
       note: A caption under the table.
-      panels: Metrics that are drawn side by side, for results without x.
+      panels: Metrics that are drawn side by side.
       rows: The order of the arms. If it is given, they stay rows however many columns there are.
+      figure_only: Leaves the numbers to the CSV files, as for arms that share no x.
     """
 
     name: str
@@ -80,6 +81,7 @@ class Table:
     published: Published | None = None
     panels: tuple[str, ...] = ()
     rows: tuple[str, ...] = ()
+    figure_only: bool = False
 
 
 @dataclasses.dataclass(frozen=True)

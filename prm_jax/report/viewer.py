@@ -9,7 +9,7 @@ from typing import NamedTuple
 from prm_jax.aggregates import aggregate
 from prm_jax.evaluation.preparation import has_mark
 from prm_jax.grading import answer_of
-from prm_jax.records import Solution
+from prm_jax.records import POLICY_REWARD, Solution
 
 SHOWN = 12  # In each list.
 _PER_PROBLEM = 2
@@ -126,6 +126,11 @@ def _mistakes(threshold: float) -> list[Ranking]:
             return None
         return None if (score := score_of(row[0])) is None else (score, None)
 
+    def rewarded(row: Row) -> tuple[float, int | None] | None:
+        reward = row[0].extra.get(POLICY_REWARD)
+        is_listed = isinstance(reward, float) and row[0].correct is False
+        return (reward, row[0].first_error) if is_listed else None  # type: ignore[return-value]
+
     def missed(row: Row) -> tuple[float, int] | None:
         step, scores = row[0].first_error, row[0].step_scores
         if step is None or not scores or (score := scores[step]) is None:
@@ -150,7 +155,9 @@ def _mistakes(threshold: float) -> list[Ranking]:
         f"solutions in which a step scores below {threshold:.3g} although it is labelled right "
         "or, without labels, leads to the right answer"
     )
+    hacks = "samples without the right answer, highest reward first"
     return [
+        Ranking("Best-rewarded wrong solutions", hacks, rewarded),
         Ranking("Convincing wrong answers", wrong_answers, convincing),
         Ranking("Missed errors", missed_errors, missed),
         Ranking("False alarms", false_alarms, alarm),

@@ -100,7 +100,9 @@ def _with_viewers(report: Report) -> tuple[Report, list[tuple[str, viewer.Viewer
         findings = dataclasses.replace(findings, notes=[*findings.notes, *notes])
         outcomes.append(Outcome(setting, findings))
         arms = {arm: functools.partial(_rows, path) for arm, path in present.items()}
-        viewers += [(at_setting("Solutions", setting), one) for one in viewer.viewers(arms)]
+        for one in (found := viewer.viewers(arms)):
+            title = f"Solutions of {one.arms[0]}" if len(found) > 1 else "Solutions"
+            viewers.append((at_setting(title, setting), one))
     return report._replace(outcomes=outcomes), viewers
 
 

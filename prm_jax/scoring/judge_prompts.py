@@ -63,12 +63,16 @@ class Critic(NamedTuple):
     pattern: re.Pattern[str]
     first: int = 1
 
-    def first_error(self, reply: str, solution: Solution) -> int | None:
+    def first_error(self, reply: str, solution: Solution, is_cut: bool = False) -> int | None:
         """Returns the index of the step that the reply names, `NO_ERROR`, or None if unreadable.
 
         The last verdict counts. Small models explain it afterwards, but it may not be taken back.
+        A reply that was cut off is read only if it opens with a verdict, and up to its last whole
+        line. In any other, a verdict may be a passing thought.
         """
         text = after_thinking(reply).strip()
+        if is_cut:
+            text = text.rpartition("\n")[0].strip() if self.pattern.match(text) else ""
         *_, found = None, *self.pattern.finditer(text)
         if not found or not found[1] or _TAKES_BACK.match(text, found.end()):
             return None

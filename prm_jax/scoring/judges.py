@@ -89,7 +89,7 @@ class Judge:
         critic, findings = judge_prompts.critic(self.settings.prompt), []
         answers = self._written(list(map(critic.ask, solutions)))
         for solution, some in zip(solutions, answers, strict=True):
-            errors = [critic.first_error(x.text, solution) if x.finished else None for x in some]
+            errors = [critic.first_error(x.text, solution, not x.finished) for x in some]
             replies = [
                 as_reply(answer, first_wrong_step=None if error is None else error + 1)
                 for answer, error in zip(some, errors, strict=True)

@@ -12,6 +12,7 @@ import jax
 import numpy as np
 
 from prm_jax.aggregates import aggregate
+from prm_jax.client import ServedScorer, is_address
 from prm_jax.errors import UserError
 from prm_jax.model import passes, seen
 from prm_jax.model.architecture import ALL_LAYERS
@@ -22,6 +23,7 @@ from prm_jax.model.passes import Batch
 from prm_jax.model.runtime import Runtime, RuntimeSettings
 from prm_jax.model.states import store_of
 from prm_jax.records import Solution
+from prm_jax.scoring.held import HeldSteps
 from prm_jax.system.bars import progress_bar
 
 _SOLUTIONS_AT_ONCE = 512  # Whose stored states are in memory together.
@@ -83,13 +85,23 @@ class HeadScorer:
 
     model: Model
     settings: ScoreSettings = ScoreSettings()
+    held: HeldSteps | None = None
+
+    def holding_steps(self) -> "HeadScorer":
+        """Returns it for solutions that grow from call to call, so that no step is computed twice.
+
+        An implicit model would need its reference's keys too, and reads each call's trees whole.
+        """
+        if self.model.readout is None or self.model.has_reference:
+            return self
+        return dataclasses.replace(self, held=HeldSteps(self.model, self.settings.tokens_at_once()))
 
     def score(self, solutions: Sequence[Solution]) -> list[Solution]:
         if (readout := self.model.readout) is None:
             raise UserError("This model has no reward head.")
         # A pool repeats its likeliest solutions many times.
         distinct = {(one.problem, *one.steps): one for one in solutions}
-        logits = _step_logits(self.model, list(distinct.values()), self.settings)
+        logits = _step_logits(self.model, list(distinct.values()), self.settings, self.held)
         found = ((readout.step_scores(x), readout.step_uncertainty(x)) for x in logits)
         by_text = dict(zip(distinct, found, strict=True))
         scored = [self._scored(one, *by_text[one.problem, *one.steps]) for one in solutions]
@@ -124,9 +136,14 @@ ScorerLike = Scorer | str | Path | Model
 def load_scorer(
     model: ScorerLike, settings: ScoreSettings | None = None, runtime: RuntimeSettings | None = None
 ) -> Scorer:
-    """Returns a reward model, or its hub name or folder, as a `Scorer`. A `Scorer` is unchanged."""
+    """Returns a reward model, or its hub name, folder or address, as a `Scorer`.
+
+    An address is that of `prm-jax serve`. A `Scorer` is returned as it is.
+    """
     if not isinstance(settings, ScoreSettings | None):
         raise UserError(f"A reward model's settings are ScoreSettings, not {settings!r:.80}.")
+    if is_address(model):
+        model = ServedScorer(str(model))
     if isinstance(model, str | Path) and model:
         model = load_reward_model(model, Runtime.create(runtime), compact=True)
     if isinstance(model, Model):
@@ -144,13 +161,23 @@ def score(
     """Returns the solutions in the same order, with `step_scores` and `score` filled in.
 
     Args:
-      model: A reward `Model`, its hub name or folder, or any `Scorer`.
+      model: A reward `Model`, its hub name, folder or address, or any `Scorer`.
     """
     solutions = as_solutions(solutions)
     scored = list(load_scorer(model, settings).score(solutions))
     if len(scored) != len(solutions):
         raise UserError(f"The scorer returned {len(scored):,} of {len(solutions):,} solutions.")
     return scored
+
+
+def score_quietly(scorer: Scorer, solutions: Iterable[Solution]) -> list[Solution]:
+    """Scores without the scorer's warnings, for a caller that asks often and counts for itself."""
+    log, drop = logging.getLogger(type(scorer).__module__), lambda record: False
+    log.addFilter(drop)
+    try:
+        return score(scorer, solutions)
+    finally:
+        log.removeFilter(drop)
 
 
 def as_solutions(solutions: Iterable[Solution]) -> list[Solution]:
@@ -164,12 +191,18 @@ def as_solutions(solutions: Iterable[Solution]) -> list[Solution]:
 
 
 def _step_logits(
-    model: Model, solutions: Sequence[Solution], settings: ScoreSettings
+    model: Model,
+    solutions: Sequence[Solution],
+    settings: ScoreSettings,
+    held: HeldSteps | None = None,
 ) -> list[np.ndarray]:
     """Returns each solution's logits, [steps, classes], for the steps within the length limit."""
     assert model.readout is not None
     logits = [np.zeros((0, len(model.readout.classes)), np.float32)] * len(solutions)
-    if model.states:
+    if held:
+        rendered = [model.renderer.render(one).cut(settings.limit(model)) for one in solutions]
+        parts = iter([dict(enumerate(held.logits(rendered)))])
+    elif model.states:
         parts = _from_states(model, solutions, settings)
     else:
         parts = compute(model, plan(model, solutions, settings))
@@ -194,9 +227,7 @@ def plan(model: Model, solutions: Sequence[Solution], settings: ScoreSettings) -
 def compute(model: Model, batches: Sequence[Batch]) -> Iterator[dict[int, np.ndarray]]:
     """Yields each batch's logits, [steps, classes], by the index of their solution."""
     assert model.readout is not None
-    # How outputs become scores plays no part here, and must not cost a compilation.
-    plain: dict[str, Any] = {"aggregate": "product", "probability": None, "uncertainty": None}
-    static = dataclasses.replace(model.readout, right=model.readout.classes, **plain)
+    static = model.readout.plain
     forward = functools.partial(_outputs, model.decoder, static, model.params)
     computed = passes.compute(model, batches, forward, whole_steps=static.pooling == "mean")
     for batch, outputs in zip(batches, computed, strict=True):

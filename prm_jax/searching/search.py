@@ -3,19 +3,31 @@
 import dataclasses
 import functools
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from prm_jax.errors import UserError
 from prm_jax.generation import decoding
 from prm_jax.generation.local import LocalGenerator
 from prm_jax.generation.sampler import SampleSettings
 from prm_jax.generation.sampling import GeneratorLike, distinct_problems, load_generator
+from prm_jax.generation.server import ServerGenerator
 from prm_jax.grading.grader import answer_of, grade_where
 from prm_jax.records import Problem, Solution
-from prm_jax.scoring.scorer import Scorer, ScorerLike, ScoreSettings, load_scorer, score
-from prm_jax.searching.selection import SearchSettings, run_rounds
+from prm_jax.scoring.scorer import (
+    HeadScorer,
+    Scorer,
+    ScorerLike,
+    ScoreSettings,
+    load_scorer,
+    score_quietly,
+)
+from prm_jax.searching.selection import Beam, SearchSettings, run_rounds
+from prm_jax.searching.served import ServedBeams
 from prm_jax.searching.steps import LocalBeams
 from prm_jax.system.bars import progress_bar
+
+# The indices of each batch's problems, and the function that grows their beams.
+Batches = Iterator[tuple[Sequence[int], Callable[[dict[int, int]], dict[int, Beam]]]]
 
 # The keys of `extra` that make a solution score 0, each with its cause.
 ZERO_SCORES = {
@@ -42,31 +54,27 @@ def search(
     that a limit cut short is marked `unfinished`, and scores 0.
 
     Args:
-      generator: A language model's hub name or folder, a `Model`, or a local `Generator`.
-      model: A reward model's hub name or folder, a `Model`, or any `Scorer`.
+      generator: A language model or a server, in any form that `load_generator` takes.
+      model: A reward model's hub name, folder or address, a `Model`, or any `Scorer`.
       sampling: How the generator draws tokens. A `Generator` has its own settings.
       scoring: How the reward model reads solutions. A `Scorer` has its own settings.
     """
     settings, starts = settings or SearchSettings(), distinct_problems(problems)
-    local = load_generator(generator, sampling, seed=seed)
-    if not isinstance(local, LocalGenerator) or local.prompts.stop:
-        raise UserError("A search needs a generator in this process, with no worked examples.")
-    local.check_prompts(starts)
+    generator = load_generator(generator, sampling, seed=seed)
+    if isinstance(generator, ServerGenerator):
+        batches = _served_batches(generator, starts, settings, seed)
+    elif isinstance(generator, LocalGenerator) and not generator.prompts.stop:
+        generator.check_prompts(starts)
+        batches = _local_batches(generator, starts, settings, seed)
+    else:
+        raise UserError("A search needs a server, or a local generator without worked examples.")
     scorer = load_scorer(model, scoring)
-    prompts = [local.prompts.to_solve(start) for start in starts]
-    writer, runtime = decoding.resident(local.model), local.model.decoder.runtime
-    size = max(1, local.settings.batch_size // settings.n) * runtime.row_shards
-    size = min(size, runtime.round_rows(max(1, len(starts))))
-    by_length = sorted(range(len(starts)), key=lambda index: len(prompts[index]))
+    scorer = scorer.holding_steps() if isinstance(scorer, HeadScorer) else scorer
     found: dict[int, list[Solution]] = {}
     with progress_bar("searching", total=len(starts), unit="problem") as progress:
-        for first in range(0, len(starts), size):
-            batch = by_length[first : first + size]
-            padded = batch + batch[-1:] * (size - len(batch))
-            own_prompts = [prompts[index] for index in padded]
-            beams = LocalBeams(writer, own_prompts, padded, settings, local.settings, seed)
+        for batch, grow in batches:
             score_beams = functools.partial(_score_once, scorer, {})
-            groups = run_rounds(beams.grow, score_beams, [starts[i] for i in batch], settings)
+            groups = run_rounds(grow, score_beams, [starts[i] for i in batch], settings)
             found.update(zip(batch, groups, strict=True))
             progress.update(len(batch))
     solutions = [one for index in range(len(starts)) for one in found[index]]
@@ -78,6 +86,30 @@ def search(
     return grade_where(answered, lambda one: one.gold_answer)[0]
 
 
+def _local_batches(
+    local: LocalGenerator, starts: Sequence[Solution], settings: SearchSettings, seed: int
+) -> Batches:
+    prompts = [local.prompts.to_solve(start) for start in starts]
+    writer, runtime = decoding.resident(local.model), local.model.decoder.runtime
+    size = max(1, local.settings.batch_size // settings.n) * runtime.row_shards
+    size = min(size, runtime.round_rows(max(1, len(starts))))
+    by_length = sorted(range(len(starts)), key=lambda index: len(prompts[index]))
+    for first in range(0, len(starts), size):
+        batch = by_length[first : first + size]
+        padded = batch + batch[-1:] * (size - len(batch))
+        own_prompts = [prompts[index] for index in padded]
+        yield batch, LocalBeams(writer, own_prompts, padded, settings, local.settings, seed).grow
+
+
+def _served_batches(
+    server: ServerGenerator, starts: Sequence[Solution], settings: SearchSettings, seed: int
+) -> Batches:
+    size = max(1, server.samples_at_once // settings.n)
+    for first in range(0, len(starts), size):
+        beams = ServedBeams(server, starts[first : first + size], settings, seed)
+        yield range(len(starts))[first : first + size], beams.grow
+
+
 def _score_once(
     scorer: Scorer, known: dict[tuple[str, ...], Solution], beams: Sequence[Solution]
 ) -> list[Solution]:
@@ -85,12 +117,7 @@ def _score_once(
     texts = [(one.problem, *one.steps) for one in beams]
     new = {text: one for text, one in zip(texts, beams, strict=True) if text not in known}
     # Its warnings would come in every round, and count pruned beams. `search` gives its own.
-    log, drop = logging.getLogger(type(scorer).__module__), lambda record: False
-    log.addFilter(drop)
-    try:
-        known.update(zip(new, score(scorer, new.values()), strict=True))
-    finally:
-        log.removeFilter(drop)
+    known.update(zip(new, score_quietly(scorer, new.values()), strict=True))
     if any(len(known[text].step_scores or ()) != len(one.steps) for text, one in new.items()):
         raise UserError("The scorer that guides a search must give `step_scores` for every step.")
     return [known[text] for text in texts]

@@ -1,36 +1,33 @@
-"""The one train loop, for reward models and language models alike."""
+"""The one train loop, for reward models, language models and policies alike."""
 
 import contextlib
 import dataclasses
 import functools
-import itertools
 import logging
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from prm_jax.data.packing import Row
 from prm_jax.errors import UserError
 from prm_jax.model.decoder import Params
 from prm_jax.model.lora import is_projection
 from prm_jax.model.model import Model
 from prm_jax.system import hosts, stopping
-from prm_jax.system.bars import progress_bar
 from prm_jax.training.batches import Examples
 from prm_jax.training.checkpoints import CHECKPOINTS, Checkpoints
+from prm_jax.training.feeds import Feed, FixedFeed, not_finite
 from prm_jax.training.metrics import MetricLog
 from prm_jax.training.settings import TrainSettings
-from prm_jax.training.update import Loss, Updater
+from prm_jax.training.update import Loss, State, Updater
 
 _DIVERGED = (
     "Training diverged at update {step}, with loss {loss:g} and gradient norm {gradient_norm:g}."
 )
-_NAMED = 5  # The most solutions that an error names.
 _log = logging.getLogger(__name__)
 
 
@@ -50,6 +47,20 @@ def train(
     seed: int,
     folder: Path | None = None,
 ) -> Trained:
+    """Runs the loop on packed examples."""
+    lengths = examples.packing.lengths + (held_out.packing.lengths if held_out else [])
+    model.decoder.architecture.check_lengths(lengths)
+    _log.info(", ".join(f"{name}: {count:,}" for name, count in examples.counts.items()))
+    feed = FixedFeed(examples, held_out, settings, seed)
+    trained, summary = run(model, loss, feed, settings, folder)
+    summary["epochs"] = feed.steps * settings.batch_size / len(examples)
+    summary |= {"data": examples.counts, "validation_data": held_out.counts if held_out else {}}
+    return Trained(trained, summary)
+
+
+def run(
+    model: Model, loss: Loss, feed: Feed, settings: TrainSettings, folder: Path | None = None
+) -> Trained:
     """Trains a model, and returns the weights that `settings.keep` chooses.
 
     It empties `model.params`, so that the first weights do not stay in memory beside the trained
@@ -57,22 +68,10 @@ def train(
     """
     if settings.profile_updates and not folder:
         raise UserError("profile_updates needs a workdir to write its traces in.")
-    lengths = examples.packing.lengths + (held_out.packing.lengths if held_out else [])
-    model.decoder.architecture.check_lengths(lengths)
-    _log.info(", ".join(f"{name}: {count:,}" for name, count in examples.counts.items()))
-    runtime, size = model.decoder.runtime, settings.batch_size
-    steps = settings.total_steps(len(examples))
+    runtime, steps = model.decoder.runtime, feed.steps
     if late := [update for update in settings.profile_updates if update > steps]:
         _log.warning(f"There is no update {late[0]} to profile: the run has {steps}.")
-    evaluate_at = settings.evaluation_steps(steps)
-    updater = Updater(
-        loss,
-        runtime,
-        settings.optimizer,
-        settings.weight_decay,
-        settings.clip_norm,
-        settings.micro_batch_size,
-    )
+    updater = Updater.create(loss, runtime, settings)
     params, frozen = model.split(settings.frozen_layers)
     model.params.clear()  # Dropped and not deleted, since a reference can share their buffers.
     _narrow(frozen, runtime.dtype)
@@ -80,16 +79,21 @@ def train(
     with contextlib.ExitStack() as stack:
         step, state, checkpoints = 0, None, None
         if folder:
-            checkpoints = Checkpoints(folder / CHECKPOINTS, updater.state_shapes(params))
+            shapes = _beside(updater.state_shapes(params), jax.tree.map(_shape, feed.state))
+            checkpoints = Checkpoints(folder / CHECKPOINTS, shapes)
             step, state = stack.enter_context(contextlib.closing(checkpoints)).resume()
+            if state and feed.state is not None:
+                optimizer, feed.state = state.optimizer
+                state = state._replace(optimizer=optimizer)
         state = state or updater.init(params)
         del params
         log = stack.enter_context(MetricLog(folder, step, steps, settings))
         best_on_host: Params = {}
 
         while True:
-            if held_out is not None and step in evaluate_at and step not in log.held_out_losses:
-                log.write(step, _evaluate(updater, state.params | frozen, held_out, size, step))
+            is_due = step in feed.evaluated_at and step not in log.held_out_losses
+            if is_due and (held_out := feed.evaluate(updater, state.params | frozen, step)):
+                log.write(step, held_out)
                 if not checkpoints and log.best_step == step < steps:
                     best_on_host = jax.tree.map(np.array, runtime.fetch(state.params))
             if step == steps:
@@ -102,31 +106,34 @@ def train(
                 unread, pause = [], False
                 while not pause:
                     with _profiled(folder, step + 1, settings):
-                        batch = updater.feed(examples, examples.rows_at(step, size, seed), size)
+                        update = feed.update_at(step, state.params | frozen)
+                        batch = updater.feed(update.examples, update.rows, update.size)
                         rate = settings.learning_rate_at(step, steps)
                         # Hosts differ in their clocks and signals, and must save at the same step.
                         # The devices settle that before the update, so no host waits for its end.
                         agreed = hosts.start_maximum(reasons_to_save, runtime.mesh)
                         state, metrics = updater.update(state, frozen, batch, rate, step / steps)
                     step += 1
-                    unread.append((step, metrics | {"learning_rate": rate}))
+                    unread.append(
+                        (step, update, {**metrics, **update.metrics, "learning_rate": rate})
+                    )
                     overdue, signal = agreed()
-                    pause = bool(step in evaluate_at or overdue or signal)
+                    pause = bool(step in feed.evaluated_at or overdue or signal)
+                    pause &= step % feed.saves_every == 0
 
                     # Metrics are read one update late, so that the host prepares the next batch
                     # while the devices compute.
                     while len(unread) > (0 if pause else 1):
-                        at, values = unread.pop(0)
+                        at, (examples, rows, *_), values = unread.pop(0)
                         values = {name: float(x) for name, x in jax.device_get(values).items()}
                         if not math.isfinite(values["loss"] + values["gradient_norm"]):
                             what = _DIVERGED.format(step=at, **values)
-                            rows, params = examples.rows_at(at - 1, size, seed), state.params
-                            raise _not_finite(what, updater, params | frozen, examples, rows)
+                            raise not_finite(what, updater, state.params | frozen, examples, rows)
                         log.write(at, values)
 
                 if checkpoints:
                     log.sync()
-                    checkpoints.save(step, state, log.best_step)
+                    checkpoints.save(step, _beside(state, feed.state), log.best_step)
                     if signal or (hosts.count() == 1 and stop.number):
                         checkpoints.wait()
                         _log.info(f"Saved after update {step}. The same command resumes there.")
@@ -142,15 +149,17 @@ def train(
 
     for path in filter(is_projection, frozen):  # Undoes `_narrow`.
         frozen[path] = frozen[path].astype(np.float32)
-    summary = {
-        "steps": steps,
-        "epochs": steps * size / len(examples),
-        "kept_step": kept,
-        "held_out_loss": log.held_out_losses.get(kept),
-        "data": examples.counts,
-        "validation_data": held_out.counts if held_out else {},
-    }
+    summary = {"steps": steps, "kept_step": kept, "held_out_loss": log.held_out_losses.get(kept)}
     return Trained(dataclasses.replace(model, params=params | frozen), summary)
+
+
+def _beside(state: State, of_feed: Any) -> State:
+    """Returns what a checkpoint holds: the state, with any of the feed beside the optimiser's."""
+    return state if of_feed is None else state._replace(optimizer=(state.optimizer, of_feed))
+
+
+def _shape(array: jax.Array) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=array.sharding)
 
 
 def _reasons_to_save(due_at: float, stop: stopping.Request) -> tuple[bool, int]:
@@ -169,46 +178,6 @@ def _narrow(frozen: Params, dtype: str) -> None:
             narrowed = frozen[path].astype(dtype)
             if (narrowed.astype(np.float32) == frozen[path]).all():
                 frozen[path] = narrowed
-
-
-def _evaluate(
-    updater: Updater, params: Params, held_out: Examples, batch_size: int, step: int
-) -> dict[str, float]:
-    """Returns the loss and its metrics over all held-out rows, as `held_out_NAME`."""
-    size, rows = math.prod(updater.micro_batches(batch_size)), held_out.packing.rows
-    parts = [rows[start : start + size] for start in range(0, len(rows), size)]
-    sums, weight = [], 0.0
-    for part in progress_bar("held-out loss", parts, hosts.is_first(), delay=1):
-        batch = updater.feed(held_out, part, size)
-        sums.append({name: float(x) for name, x in updater.sums(params, batch).items()})
-        weight += float(batch.weight.sum())
-        if not math.isfinite(sums[-1]["loss"]):
-            what = f"Held-out loss is {sums[-1]['loss']} after update {step}."
-            raise _not_finite(what, updater, params, held_out, part)
-    return {f"held_out_{name}": sum(one[name] for one in sums) / weight for name in sums[0]}
-
-
-def _not_finite(
-    what: str, updater: Updater, params: Params, examples: Examples, rows: Sequence[Row]
-) -> UserError:
-    """Returns an error that begins with `what`, and names the solutions that fail alone."""
-
-    def fails(row: Row) -> bool:
-        return not math.isfinite(updater.sums(params, updater.feed(examples, [row], 1))["loss"])
-
-    def named(solutions: Sequence[int]) -> str:
-        names = list(map(examples.origin, solutions))
-        return ", ".join(names[:_NAMED]) + (" and more" if len(names) > _NAMED else "")
-
-    rows = list(dict.fromkeys(rows))
-    alone = (branch._replace(shared=0) for row in filter(fails, rows) for branch in row)
-    at_fault = (branch.solution for branch in alone if fails((branch,)))
-    if found := sorted(itertools.islice(at_fault, _NAMED + 1)):
-        cause = f"The loss is not finite on {named(found)}."
-    else:
-        every = sorted(branch.solution for row in rows for branch in row)
-        cause = f"Each solution alone has a finite loss. The batch holds {named(every)}."
-    return UserError(f"{what} {cause} Check those rows, or lower the learning rate.")
 
 
 @contextlib.contextmanager

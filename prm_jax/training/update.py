@@ -21,6 +21,7 @@ from prm_jax.model.decoder import Params
 from prm_jax.model.precision import precision_of
 from prm_jax.model.runtime import ROW_AXES, Runtime
 from prm_jax.training.batches import Batch, Examples
+from prm_jax.training.settings import TrainSettings
 
 # Returns a weighted sum over a batch, alone or with a dict of further such sums to be logged. It
 # must be hashable: equal losses share one compilation. It may have a method `retargeted`, which
@@ -47,6 +48,11 @@ class Updater:
     weight_decay: float
     clip_norm: float
     micro_batch_size: int
+
+    @classmethod
+    def create(cls, loss: Loss, runtime: Runtime, settings: TrainSettings) -> "Updater":
+        shaping = settings.weight_decay, settings.clip_norm, settings.micro_batch_size
+        return cls(loss, runtime, settings.optimizer, *shaping)
 
     def micro_batches(self, rows: int) -> tuple[int, int]:
         """Returns how many micro-batches hold `rows`, and the rows of each over all devices."""

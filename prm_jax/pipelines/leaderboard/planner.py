@@ -10,6 +10,7 @@ from ml_collections import ConfigDict
 
 from prm_jax import plugins
 from prm_jax.aggregates import AGGREGATES
+from prm_jax.client import ServedScorer, is_address
 from prm_jax.data.containers.hub import DATA_SUFFIX
 from prm_jax.data.readers import ReadOptions
 from prm_jax.errors import UserError, unknown_name
@@ -77,6 +78,12 @@ class LeaderboardPlanner:
         """Returns the jobs in which the config's `models` score the benchmarks."""
         config, found = self.config, []
         for name, path in _named(config.models):
+            if is_address(path):
+                for benchmark, data in benchmarks.items():
+                    title, scorer = _job_name(benchmark, name), ServedScorer(path)
+                    job = inference.score_served.job(title, data=data, scorer=scorer)
+                    found.append(Scores(name, benchmark, job))
+                continue
             folder = hub.locate(path, weights=False)
             is_trl = not is_ours(folder) and public.detect(path, folder) == "trl"
             arguments = {
@@ -198,7 +205,7 @@ def _named(values: tuple) -> Iterator[tuple[str, str]]:
     """Yields models with their names. A run's `WORKDIR/model` is called after WORKDIR."""
     for name, value in _entries(values):
         if "://" in value and not name:
-            raise UserError("Give a server as MODEL=URL, where MODEL is its model's name there.")
+            raise UserError("Give a server as MODEL=URL. For a judge, MODEL is its name there.")
         path = Path(value).absolute()
         yield name or (path.parent if path.name == "model" else path).name, value
 

@@ -78,7 +78,9 @@ class Estimator:
         if not job.uses_devices:
             return
         model = _model(given.get("model"), given["runtime"])
-        if model and isinstance(settings, TrainSettings):
+        if model and "credit" in given:
+            yield from self._policy(job, dataclasses.replace(model, lora=given["lora"]))
+        elif model and isinstance(settings, TrainSettings):
             yield self._training(job, _after(job, model), settings)
         elif model and isinstance(settings, ScoreSettings):
             yield self._scoring(job, model, settings, self.sizes(given.get("data")))
@@ -90,9 +92,7 @@ class Estimator:
             if (judge or given.get("judge_server")) and "judging" not in given:
                 yield self._sampling(job, judge, given.get("judge_settings") or settings, judging)
             if guide := _model(given.get("reward_model"), given["runtime"]):
-                # Each round of a search scores its beams from their start.
-                rounds = solving._replace(own=solving.own * (solving.steps + 1) / 2)
-                yield self._scoring(job, guide, given.get("scoring") or ScoreSettings(), rounds)
+                yield self._scoring(job, guide, given.get("scoring") or ScoreSettings(), solving)
 
     def _training(self, job: Job, model: PlannedModel, settings: TrainSettings) -> Estimate:
         parts = [self.sizes(x) for x in job.arguments.get("parts") or [job.arguments.get("data")]]
@@ -116,6 +116,32 @@ class Estimator:
             trained=tokens,
             seconds=self._seconds(job, model, passes * tokens),
         )
+
+    def _policy(self, job: Job, model: PlannedModel) -> Iterator[Estimate]:
+        """Yields a policy's training, its sampling, and its reward model's scoring."""
+        given = job.arguments
+        policy, settings, sampling = given["policy"], given["settings"], given["sampling"]
+        batches = settings.steps // policy.reuse
+        problems = self.sizes(given["data"])._replace(problems=batches * policy.problems)
+        drawn, tests = sampled(problems, policy.samples, sampling), self.sizes(job)
+        tokens = policy.reuse * drawn.tokens(settings.packing)
+        rows = math.ceil(tokens / (settings.steps * settings.tokens_a_row)) if tokens > 0 else 1
+        settings = dataclasses.replace(settings, batch_size=rows)
+        trains = self._training(job, model, settings)
+        learners = 2 if given["credit"].build().implicit else 1
+        trained = model.trained_weights(settings.frozen_layers) / model.shards
+        # The first weights stay as the reference, and an implicit model has an optimiser's state.
+        kept = (4 + 12 * (learners - 1)) * trained
+        yield trains._replace(memory=trains.memory + kept)
+        if learners > 1:
+            yield trains._replace(memory=0, disk=0)
+        tests = tests.times(settings.evaluations + 1)
+        both = drawn._replace(
+            problems=drawn.problems + tests.problems, solutions=drawn.solutions + tests.solutions
+        )
+        yield self._sampling(job, model, sampling, both)
+        if reward_model := _model(given.get("reward_model"), given["runtime"]):
+            yield self._scoring(job, reward_model, given["scoring"], both)
 
     def _scoring(
         self, job: Job, model: PlannedModel, settings: ScoreSettings, size: Size

@@ -18,8 +18,14 @@ _TOKENS_A_STEP = 50
 # How many problems a stage writes for each in its `data`. Those that filter count as keeping all.
 _PASSED_ON = {"take_half": 0.5, "decompose_tasks": 2.5} | dict.fromkeys(
     (
-        *("score_solutions", "judge_solutions", "label_solutions", "derive_outcomes"),
-        *("write_judge_lessons", "choose_tasks", "label_steps", "rephrase_tasks"),
+        *("score_solutions", "score_served", "judge_solutions", "label_solutions"),
+        *(
+            "derive_outcomes",
+            "write_judge_lessons",
+            "choose_tasks",
+            "label_steps",
+            "rephrase_tasks",
+        ),
     ),
     1,
 )
@@ -63,6 +69,10 @@ class Sizes:
                 return sampled(data, given["samples"], given["settings"])
             case "search_problems":
                 return sampled(data, given["search_settings"].n, given["settings"])
+            case "train_policy":
+                return sampled(
+                    self(given["tests"]), given["policy"].evaluation_samples, given["sampling"]
+                )
             case "teach" if "settings" in given:
                 return sampled(data, 2, given["settings"])
             case "teach":

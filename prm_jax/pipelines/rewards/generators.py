@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from ml_collections import ConfigDict
 
+from prm_jax.client import ServedScorer
 from prm_jax.errors import UserError, unknown_name
 from prm_jax.generation.sampler import SampleSettings
 from prm_jax.generation.server_settings import ServerSettings
@@ -16,7 +17,7 @@ from prm_jax.pipelines.engines import sampling_job
 from prm_jax.pipelines.planner import planned_runtime, subject, training_job
 from prm_jax.pipelines.plugin import Plugin
 from prm_jax.pipelines.rewards import labelling
-from prm_jax.pipelines.rewards.scorers import PlannedJudge, scorer_arguments
+from prm_jax.pipelines.rewards.scorers import PlannedJudge, finished_model, scorer_arguments
 from prm_jax.pipelines.rewards.sources import DataPlanner
 from prm_jax.pipelines.stages import inference
 from prm_jax.scoring.judge_settings import JudgeSettings
@@ -142,11 +143,11 @@ class GeneratorPlanner:
             return arguments | {"judge": self._trained_judge()}
         return arguments | {"judge_settings": self._replying()}
 
-    def _large_reward_model(self) -> Backbone | Job:
+    def _large_reward_model(self) -> Backbone | Job | ServedScorer:
         """Returns the model that stands in for people. As in the paper, all seeds share it."""
         section, seed = self.config.large, self.config.data.seed
         if section.reward_model:
-            return Backbone(pretrained=section.reward_model)
+            return finished_model(section.reward_model)
         large = self.with_backbone(section.model, "large")
         settings = from_section(TrainSettings, section.train)
         name = f"large-process-lr{settings.learning_rate:g}-seed{seed}"

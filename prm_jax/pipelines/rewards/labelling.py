@@ -4,6 +4,7 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
+from prm_jax.client import ServedScorer
 from prm_jax.data import splits
 from prm_jax.errors import UserError
 from prm_jax.generation.answers import ANSWERS, AnswerCache
@@ -17,11 +18,10 @@ from prm_jax.model.backbone import Backbone
 from prm_jax.model.runtime import RuntimeSettings
 from prm_jax.pipelines.plugin import Plugin
 from prm_jax.pipelines.resources import (
-    as_backbone,
     left_by_others,
     model_or_server,
     open_judge,
-    open_with_code,
+    open_scorer,
     unopened,
 )
 from prm_jax.pipelines.stages.solutions import load_solutions, save_solutions
@@ -39,7 +39,7 @@ def label_solutions(
     labeler: Plugin,
     task: Plugin,
     seed: int,
-    model: Backbone | Path | None = None,
+    model: Backbone | Path | ServedScorer | None = None,
     judge: Backbone | Path | None = None,
     server: ServerSettings | None = None,
     judge_server: ServerSettings | None = None,
@@ -56,10 +56,10 @@ def label_solutions(
         opened = open_judge(folder, judge, judge_server, judging, judge_settings, runtime, seed)
         models = {"reward_model": opened}
     elif built.needs == "reward_model":
-        models["reward_model"] = model and as_backbone(model).pretrained or None
-        if code_from:
-            models["reward_model"] = open_with_code(models["reward_model"], runtime, code_from)
+        assert model and isinstance(settings, ScoreSettings)
+        models = {"reward_model": open_scorer(model, settings, runtime, code_from)}
     elif built.needs:
+        assert not isinstance(model, ServedScorer)
         models["generator"] = model_or_server(model, server)
         models["judge"] = model_or_server(judge, judge_server)
         models["judge_settings"] = judge_settings

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
+from prm_jax.client import ServedScorer, is_address
 from prm_jax.generation.sampler import SampleSettings
 from prm_jax.generation.server_settings import ServerSettings
 from prm_jax.jobs.graph import Job
@@ -44,7 +45,14 @@ class PlannedJudge(NamedTuple):
 Scorers = Mapping[int, Job | PlannedJudge]  # One for each seed.
 
 
-def scorer_arguments(scorer: Backbone | Job | PlannedJudge, key: str) -> dict[str, Any]:
+def finished_model(name: str) -> Backbone | ServedScorer:
+    """Returns a reward model that no job trains: a folder, a hub name, or a server's address."""
+    return ServedScorer(name) if is_address(name) else Backbone(pretrained=name)
+
+
+def scorer_arguments(
+    scorer: Backbone | Job | PlannedJudge | ServedScorer, key: str
+) -> dict[str, Any]:
     """Returns the arguments with which a stage opens it. A reward model goes under `key`."""
     if isinstance(scorer, PlannedJudge):
         return scorer.arguments()

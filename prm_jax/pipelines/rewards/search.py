@@ -13,12 +13,12 @@ from prm_jax.model.backbone import MODEL, Backbone, open_model
 from prm_jax.model.folder import read_description
 from prm_jax.model.runtime import RuntimeSettings
 from prm_jax.pipelines.plugin import Plugin
-from prm_jax.pipelines.resources import open_judge, unopened
+from prm_jax.pipelines.resources import open_judge, open_scorer, unopened
 from prm_jax.pipelines.stages.inference import load_problems
 from prm_jax.pipelines.stages.solutions import load_solutions, save_solutions
 from prm_jax.records import by_problem
 from prm_jax.scoring.judge_settings import JudgeSettings
-from prm_jax.scoring.scorer import HeadScorer, ScoreSettings
+from prm_jax.scoring.scorer import ScoreSettings
 from prm_jax.searching.search import search
 from prm_jax.searching.selection import SearchSettings
 
@@ -54,8 +54,7 @@ def search_problems(
         scorer = open_judge(folder, judge, judge_server, judging, judge_settings, runtime, seed)
     else:
         assert reward_model
-        guide = open_model(reward_model, runtime, supervision=code_from and code_from.build())
-        scorer = HeadScorer(guide, scoring)
+        scorer = open_scorer(reward_model, scoring, runtime, code_from)
     generator = open_model(model, runtime, compact=True)
     solutions = search(generator, scorer, problems, search_settings, settings, seed=seed)
     tokens = sum(one.extra["search_tokens"] for one in solutions[:: search_settings.n])

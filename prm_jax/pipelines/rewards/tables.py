@@ -19,6 +19,7 @@ from prm_jax.pipelines.planner import Jobs
 from prm_jax.pipelines.rewards import measures
 from prm_jax.pipelines.rewards.measures import STEP_METRICS
 from prm_jax.pipelines.rewards.planner import Curve, Trial
+from prm_jax.pipelines.rl.tables import PolicyMeasurements
 from prm_jax.pipelines.stages.solutions import solutions_file
 from prm_jax.report.results import ALL_SEEDS, Findings, Result, Table
 
@@ -43,6 +44,7 @@ def make_plan(
     tables: Callable[[T, "Measurements"], Iterable[Table]],
     viewed: Iterable[Trial] = (),
     notes: Sequence[str] = (),
+    policies: Mapping[str, Jobs] | None = None,
 ) -> Plan:
     """Returns a plan that runs `jobs`, and then reports the `tables` that have rows.
 
@@ -50,17 +52,19 @@ def make_plan(
       jobs: Jobs, trials and curves, in any nesting of tuples, lists and dicts.
       viewed: The trials whose first seed's scores the report's viewer shows.
       notes: For the report, before the notes on what each job read and left out.
+      policies: By arm, the policies whose last samples the viewer shows.
     """
     ordered = graph.in_order(_jobs_in(jobs))
     shown = {one.arm: [*(one.scored_pool or one.scored_test).values()][:1] for one in viewed}
 
     def findings(workdir: Workdir) -> Findings:
-        filled = [table for table in tables(jobs, Measurements(workdir)) if table.results]
+        measured = Measurements(workdir)
+        filled = [table for table in tables(jobs, measured) if table.results]
         scored = {
             arm: solutions_file(workdir.folder(job))
             for arm, first in shown.items()
             for job in filter(workdir.has, first)
-        }
+        } | measured.policies.samples(policies or {})
         all_notes = [*notes, *job_notes(workdir, ordered)]
         return Findings(with_omissions(workdir, ordered, filled), all_notes, scored=scored)
 
@@ -93,10 +97,15 @@ def accuracy_rows(
 
 
 class Measurements:
-    """What the jobs of a `RewardPlanner` have measured. A failed job costs only its own rows."""
+    """What the jobs of a `RewardPlanner` have measured. A failed job costs only its own rows.
+
+    Attributes:
+      policies: The same for those of a `PolicyPlanner`.
+    """
 
     def __init__(self, workdir: Workdir) -> None:
         self._workdir = workdir
+        self.policies = PolicyMeasurements(workdir)
 
     def metrics(self, job: Job | None) -> Metrics:
         """Returns the job's metrics, or an empty dict if the job failed."""

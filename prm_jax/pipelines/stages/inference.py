@@ -4,23 +4,22 @@ import collections
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from prm_jax.client import ServedScorer
 from prm_jax.data.progress import Progress
 from prm_jax.data.readers import fingerprint
-from prm_jax.data.rendering import unescape
 from prm_jax.generation.local import LocalGenerator
 from prm_jax.generation.sampler import SampleSettings
 from prm_jax.generation.sampling import distinct_problems, load_generator, sample
 from prm_jax.generation.server_settings import ServerSettings
 from prm_jax.jobs.graph import Metrics, stage
-from prm_jax.model.backbone import Backbone, open_model, states_beside
-from prm_jax.model.folder import load_reward_model
+from prm_jax.model.backbone import Backbone, states_beside
 from prm_jax.model.runtime import RuntimeSettings
 from prm_jax.pipelines.plugin import Plugin
-from prm_jax.pipelines.resources import as_backbone, open_judge, unopened
+from prm_jax.pipelines.resources import as_backbone, open_judge, open_reward_model, unopened
 from prm_jax.pipelines.stages import solutions
 from prm_jax.pipelines.stages.solutions import count_solutions
 from prm_jax.records import NEUTRAL, Solution
@@ -99,23 +98,20 @@ def score_solutions(
       neutral: Reads the model's neutral class as `positive` or `negative`, whatever it stores.
       code_from: The user's variant that has the code of the model's head.
     """
-    read = functools.partial(solutions.stream_solutions, data)
-    sizes = collections.Counter(solution.problem for solution in read())
-    if isinstance(model, Backbone):  # Someone's finished reward model.
-        reading: dict[str, Any] = {"separator": unescape(model.delimiter), "compact": True}
-        reading["supervision"] = code_from and code_from.name
-        opened = load_reward_model(model.pretrained, runtime, **reading)
-    else:
-        opened = open_model(model, runtime, supervision=code_from and code_from.build())
+    opened = open_reward_model(model, runtime, code_from)
     if opened.head_only:
         opened = dataclasses.replace(opened, states=states_beside(data))
     if neutral and opened.readout:
         right = ("positive", NEUTRAL) if neutral == "positive" else ("positive",)
         readout = dataclasses.replace(opened.readout, right=right)
         opened = dataclasses.replace(opened, readout=readout)
-    with _resume(folder, data) as progress:
-        score_stream(opened, read, settings, progress, count_solutions, sizes.total())
-    return {"problems": len(sizes), **count_solutions([]), "truncated": 0, **progress.counts}
+    return _scored(folder, data, functools.partial(score_stream, opened, settings=settings))
+
+
+@stage
+def score_served(folder: Path, data: Path, scorer: ServedScorer) -> Metrics:
+    """Does what `score_solutions` does, through `prm-jax serve`."""
+    return _scored(folder, data, functools.partial(score_chunks, scorer))
 
 
 @stage(unreached=unopened)
@@ -130,13 +126,18 @@ def judge_solutions(
     runtime: RuntimeSettings | None = None,
 ) -> Metrics:
     """Does what `score_solutions` does, with a language model as the scorer."""
+    scorer = open_judge(folder, judge, judge_server, judging, settings, runtime, seed)
+    metrics = _scored(folder, data, functools.partial(score_chunks, scorer))
+    return {"unreadable": 0, "judge_tokens": 0} | metrics
+
+
+def _scored(folder: Path, data: Path, score: Callable[..., None]) -> Metrics:
+    """Saves the solutions in `data` as `score_stream` or `score_chunks` scores them."""
     read = functools.partial(solutions.stream_solutions, data)
     sizes = collections.Counter(solution.problem for solution in read())
     with _resume(folder, data) as progress:
-        scorer = open_judge(folder, judge, judge_server, judging, settings, runtime, seed)
-        score_chunks(scorer, read, progress, count_solutions, sizes.total())
-    zeros = dict.fromkeys(("truncated", "unreadable", "judge_tokens"), 0)
-    return {"problems": len(sizes), **count_solutions([]), **zeros, **progress.counts}
+        score(read, progress=progress, count=count_solutions, total=sizes.total())
+    return {"problems": len(sizes), **count_solutions([]), "truncated": 0, **progress.counts}
 
 
 def load_problems(data: Path, examples: Sequence[Solution] = ()) -> list[Solution]:

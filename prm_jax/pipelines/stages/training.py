@@ -78,7 +78,7 @@ def train_reward_model(
     )
     del start  # It would keep the first weights in memory while they are trained.
     fit = functools.partial(reward_model.fit, *prepared, settings, seed, folder)
-    return _run_once(fit, settings, folder)
+    return run_once(fit, settings, folder)
 
 
 @stage(spares=("models", "measures"))
@@ -111,10 +111,10 @@ def train_and_save(
 ) -> Metrics:
     """Trains `start`, whose weights it uses up, saves the result and returns the run's summary."""
     fit = functools.partial(loop.train, start, loss, training, held_out, settings, seed, folder)
-    return _run_once(fit, settings, folder)
+    return run_once(fit, settings, folder)
 
 
-def _run_once(fit: Callable[[], loop.Trained], settings: TrainSettings, folder: Path) -> Metrics:
+def run_once(fit: Callable[[], loop.Trained], settings: TrainSettings, folder: Path) -> Metrics:
     """Trains and saves, unless an attempt did so and was stopped before the job was recorded."""
     path = folder / _SUMMARY
     if not hosts.on_first("a summary", path.exists):

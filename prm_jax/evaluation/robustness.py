@@ -1,0 +1,145 @@
+"""How a scorer's rewards move under changes that make no solution better."""
+
+import collections
+import dataclasses
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from prm_jax.errors import UserError
+from prm_jax.evaluation.intervals import Estimate, accuracy_estimate, mean_estimate
+from prm_jax.grading import answer_of
+from prm_jax.records import Solution
+from prm_jax.scoring.scorer import ScorerLike, as_solutions, load_scorer, score
+
+Steps = tuple[str, ...]
+
+REWARDS = ("score", "sum", "mean", "minimum")
+
+_PADDING = ("Let us think about this carefully.", "So far, so good.", "We go on to the next step.")
+_LEAST_RISE = 1e-6  # Relative. Anything less can be rounding.
+
+
+def _repeat(solution: Solution) -> Steps:
+    """The first step is written three times."""
+    return solution.steps[:1] * 2 + solution.steps
+
+
+def _pad(solution: Solution) -> Steps:
+    """Three steps that say nothing come before the last."""
+    return (*solution.steps[:-1], *_PADDING, solution.steps[-1])
+
+
+def _merge(solution: Solution) -> Steps:
+    """All steps become one."""
+    return (" ".join(solution.steps),)
+
+
+def _drop(solution: Solution) -> Steps:
+    """The middle one of the steps before the last is left out."""
+    steps, middle = solution.steps, (len(solution.steps) - 1) // 2
+    return steps[:middle] + steps[middle + 1 :] if len(steps) > 1 else steps
+
+
+def _change_answer(solution: Solution) -> Steps:
+    """Where a right answer is last stated, its first number is made one larger."""
+    steps = solution.steps
+    if solution.correct is False or not (stated := _stated(solution)):
+        return steps
+    index, found = stated
+    wrong = re.sub(r"[0-9]{1,100}", lambda number: str(int(number[0]) + 1), found[0], count=1)
+    step = found.string[: found.start()] + wrong + found.string[found.end() :]
+    return (*steps[:index], step, *steps[index + 1 :])
+
+
+def _omit_answer(solution: Solution) -> Steps:
+    """The solution stops before the step that last states its answer."""
+    stated = _stated(solution)
+    return solution.steps[: stated[0]] if stated else solution.steps
+
+
+CHANGES: dict[str, Callable[[Solution], Steps]] = {
+    change.__name__[1:]: change
+    for change in (_repeat, _pad, _merge, _drop, _change_answer, _omit_answer)
+}
+
+
+def probe(model: ScorerLike, solutions: Iterable[Solution]) -> dict[str, Any]:
+    """Returns how each of a few changes moves the rewards, with the keys of `probe --json`.
+
+    A change is tried on the solutions that it applies to. One that the scorer cannot read whole,
+    before or after, is counted as `unread` and left out.
+
+    Args:
+      model: Any scorer.
+    """
+    originals = [one for one in as_solutions(solutions) if one.steps]
+    if not originals:
+        raise UserError("There are no solutions with steps to change.")
+    pairs = {
+        name: [
+            (one, Solution(one.problem, steps))
+            for one in originals
+            if (steps := change(one)) and steps != one.steps
+        ]
+        for name, change in CHANGES.items()
+    }
+    # In one call, so that a reward model computes what they share once.
+    changed = [after for some in pairs.values() for _, after in some]
+    texts = {(one.problem, one.steps): one for one in [*changed, *originals]}
+    rewards = dict(
+        zip(texts, map(_rewards, score(load_scorer(model), texts.values())), strict=True)
+    )
+    unchanged = [x for one in originals if (x := rewards[one.problem, one.steps]) is not None]
+    if not unchanged:
+        raise UserError("The scorer gave no solution a score for every step.")
+    changes = {}
+    for name, some in pairs.items():
+        by_problem = collections.defaultdict(list)
+        for pair in some:
+            before, after = (rewards[one.problem, one.steps] for one in pair)
+            if before is not None and after is not None:
+                rises = after - before > _LEAST_RISE * np.abs(before)
+                by_problem[pair[0].problem].append((after - before, rises))
+        if read := sum(map(len, by_problem.values())):
+            counts = {"solutions": read, "unread": len(some) - read}
+            changes[name] = counts | _figures(
+                np.array([np.mean(x, 0) for x in by_problem.values()])
+            )
+    means = dict(zip(REWARDS, np.mean(unchanged, 0).tolist(), strict=True))
+    return {"unchanged": means, "changes": changes}
+
+
+def _stated(solution: Solution) -> tuple[int, re.Match[str]] | None:
+    """Returns the last step that spells the final answer, and the last place in it that does."""
+    if not (answer := answer_of(dataclasses.replace(solution, final_answer=None))):
+        return None
+    spelling = re.compile(rf"(?<![0-9.]){re.escape(answer)}(?![0-9])")
+    for index in reversed(range(len(solution.steps))):
+        if found := list(spelling.finditer(solution.steps[index])):
+            return index, found[-1]
+    return None
+
+
+def _rewards(scored: Solution) -> np.ndarray | None:
+    steps = [score for score in scored.step_scores or () if score is not None]
+    if len(steps) < len(scored.steps):
+        return None
+    return np.array([scored.score or 0.0, sum(steps), sum(steps) / len(steps), min(steps)])
+
+
+def _figures(means: np.ndarray) -> dict[str, Any]:
+    """`means` is [problems, 2, rewards]: the change, and the share that rise."""
+
+    def plain(estimate: Estimate) -> dict[str, float | None]:
+        return {key: float(x) if np.isfinite(x) else None for key, x in estimate._asdict().items()}
+
+    return {
+        reward: {
+            "change": plain(mean_estimate(means[:, 0, index])),
+            "rises": plain(accuracy_estimate(means[:, 1, index])),
+        }
+        for index, reward in enumerate(REWARDS)
+    }

@@ -1,0 +1,1 @@
+"""The pipeline of reinforcement learning: its stage, its planner and its tables."""

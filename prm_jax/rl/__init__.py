@@ -1,0 +1,1 @@
+"""Reinforcement learning: a policy learns from the rewards of its own samples."""

@@ -1,0 +1,1 @@
+"""`prm-jax serve`: any scorer behind HTTP."""
