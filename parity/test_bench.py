@@ -19,6 +19,7 @@ def test_each_side_counts_each_rating_and_solution_once(tmp_path):
         write_solutions(tmp_path / name, SOLUTIONS)
     flags = [f"--data={tmp_path}", f"--model={tmp_path}/model", f"--out={tmp_path}/bench.json"]
     flags += [f"--peer_python={sys.executable}", "--only=train,train_tuned,ablation,score,sample"]
+    flags[-1] += ",serve,serve_to_score"
     flags += ["--set=runs=1", "--set=whole=true", "--set=samples=4", "--set=new_tokens=4"]
     flags += ["--set=heads=2"]
     subprocess.run([sys.executable, "-m", "benchmarks.speed", *flags], check=True)
@@ -31,6 +32,8 @@ def test_each_side_counts_each_rating_and_solution_once(tmp_path):
         len(s.steps) if s.first_error is None else s.first_error + 1 for s in SOLUTIONS
     )
     assert useful["train"] == useful["train_tuned"] == useful["ablation"] == {up_to_error}
+    assert details["serve_to_score"]["ours"]["largest_difference"] < 1e-5
+    assert useful["serve"] == useful["serve_to_score"] == {len(SOLUTIONS)}
     assert useful["score"] == {len(SOLUTIONS)} and useful["sample"] <= set(range(4, 17))
 
 

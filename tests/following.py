@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import prm_jax
-from prm_jax.cli.main import main
+from prm_jax.cli.main import load_command, main
 from prm_jax.model import hub
 from prm_jax.model.architecture import Architecture
 from prm_jax.model.export import export_model
@@ -24,6 +24,7 @@ from prm_jax.supervision import Readout
 from prm_jax.tasks import arithmetic
 from tests import manual, other_programs
 from tests.mock_server import mock_server
+from tests.served import ByLength, served
 from tests.tiny import save_blank, tiny_model, writer
 
 # A `run` that matches is planned with --dry_run, which checks its flags, keys and values.
@@ -35,6 +36,8 @@ ONLY_PLANNED = {
 AS_SHIPPED = re.compile(
     r"run --config=(?!train|outcome_vs_process)\w+(:demo)? --workdir=\S+( --config\.seeds=\S+)?"
 )
+
+_SERVED = "http://127.0.0.1:8400"
 
 # These follow a command's own flags, and so replace them.
 _SAMPLING = ["--max_tokens=32"]
@@ -85,8 +88,8 @@ def _quick_to_compile(name):
 class Reader:
     """Has a tiny model for every name on the hub, a mock server, and one store of jobs."""
 
-    def __init__(self, root, server):
-        self._root, self._server = root, server
+    def __init__(self, root, server, scorer):
+        self._root, self._server, self._scorer = root, server, scorer
         save_model(tiny_model(), root / "hub" / "generator")
         save_model(writer(), root / "hub" / "instruct")  # Rollouts count only if they end.
         save_model(tiny_model(Readout()), root / "hub" / "reward_model")
@@ -108,6 +111,7 @@ class Reader:
         names = {}
         with contextlib.chdir(folder):
             for example in manual.examples(page):
+                example = example._replace(text=example.text.replace(_SERVED, self._scorer))
                 if example.language == "sh":
                     self._command(example)
                 elif example.language == "python":
@@ -125,7 +129,14 @@ class Reader:
         if words[0] != "prm-jax":
             other_programs.check(words)
             return
-        arguments = [re.sub(r"http://\S+", self._server.url, word) for word in words[1:]]
+        if words[1] == "serve":  # It would not return. tests/serving and parity/ run it.
+            load_command("serve")[1].parse(words[2:])
+            return
+        arguments = [re.sub(r"http://\S+/v1", self._server.url, word) for word in words[1:]]
+        assert all(
+            x in (self._server.url, self._scorer)
+            for x in re.findall(r"http\S+", " ".join(arguments))
+        )
         arguments = [re.sub(r"(keep_layers)=\d+", r"\1=1", word) for word in arguments]
         if arguments[0].startswith("--config"):
             arguments.insert(0, "run")
@@ -164,8 +175,12 @@ def reader(root):
         """The default mesh gets one device, so that commands and Python share compiled programs."""
         return usual(mesh, 1 if (mesh.data, mesh.fsdp, mesh.tensor) == (-1, 1, 1) else devices)
 
-    with mock_server() as server, pytest.MonkeyPatch.context() as patch:
-        made = Reader(root, server)
+    with (
+        mock_server() as server,
+        served(ByLength()) as scorer,
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        made = Reader(root, server, scorer)
         patch.setattr(hub, "locate", made.locate)
         patch.setattr(speed, "size_here", lambda: _TIMED)
         patch.setattr(prm_jax, "run", made.run_from_python)

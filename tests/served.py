@@ -10,7 +10,7 @@ from prm_jax.serving.settings import ServeSettings
 
 
 class ByLength:
-    """Scores a step by its length, and keeps each batch. `go` holds scoring up while it is clear."""
+    """Scores a step by its length, and keeps each batch. Clearing `go` holds scoring up."""
 
     def __init__(self):
         self.batches, self.go, self.has_begun = [], threading.Event(), threading.Event()

@@ -57,6 +57,12 @@ def edit(file, old, new):
     Path(file).write_text(Path(file).read_text().replace(old, new))
 
 
+def test_the_credit_rule_keeps_its_contract_and_gets_an_arm(run):
+    contract, table = commands("mean_ahead.py")
+    assert "not checked" not in run(*contract)
+    assert any("process_mean_ahead" in job for job in jobs(run, table))
+
+
 def test_a_new_row_takes_under_30_lines():
     assert (blocks("python")[0] + blocks("sh")[0]).count("\n") < 30
 

@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 import psutil
 from absl import app, flags, logging
 
@@ -42,11 +43,13 @@ BENCHMARKS = {
     "train_flat": Benchmark("flat", "rated steps", "train", "tuned"),
     "ablation": Benchmark("heads", "rated steps", "ablation", "trl_frozen"),
     "score": Benchmark("pool", "solutions", "score", "score"),
+    "serve": Benchmark("served", "solutions", "served", "score_each"),
+    "serve_to_score": Benchmark("served", "solutions", "served", "command"),
     "sample": Benchmark("problems", "tokens", "sample", "sample"),
     "grade": Benchmark("pool", "solutions", "ours", "peer"),
 }
-_PART_OF = {"problems": "pool", "heads": "phase1"}  # Data that is a part of another's file.
-_NOT_ON_GPU = ("ablation", "grade")  # Unless asked for, so that the rest takes ten minutes.
+_PART_OF = {"problems": "pool", "served": "pool", "heads": "phase1"}  # Parts of other files.
+_NOT_ON_GPU = ("ablation", "serve", "serve_to_score", "grade")  # The rest takes ten minutes.
 _ON_GPU = Setup(
     dtype="bfloat16",
     accelerator=True,
@@ -122,8 +125,13 @@ def _both_sides(name: str, setup: Setup) -> dict[str, Figures]:
         if name == "grade":
             runs = [_in_new_process(sys.executable, "grade", own) for _ in range(setup.runs)]
             sides[side] = runs[0] | {"rates": [rate for run in runs for rate in run["rates"]]}
+        elif own.task in ("served", "command"):
+            sides[side] = dict(_once(sys.executable, "serve", own))
         else:
             sides[side] = _once(sys.executable if side == "ours" else _PEER.value, side, own)
+    scores = [side.pop("step_scores", None) for side in sides.values()]
+    if all(scores):
+        sides["ours"]["largest_difference"] = float(np.abs(np.subtract(*scores)).max())
     if name != "sample" and sides["ours"]["useful"] != sides["peer"]["useful"]:
         raise UserError(f"The two sides of {name} did not do the same work: {sides}")
     return sides
@@ -162,6 +170,10 @@ def _line(name: str, rates: dict[str, float], sides: dict[str, Any]) -> str:
         f"{peer['peak_bytes'] / 1e9:.1f} GB; warm-up {ours['warm_up_seconds']:.0f} against "
         f"{peer['warm_up_seconds']:.0f} s"
     )
+    for what, seconds in ours.get("latency_seconds", {}).items():
+        line += f"; {what} latency {seconds:.1f} s"
+    if "largest_difference" in ours:
+        line += f"; scores differ by {ours['largest_difference']:.0e} at most"
     if "compile_seconds" in ours:
         line += f"; compiling {ours['compile_seconds']:.0f} s"
     if "share_of_matrix_rate" in ours:

@@ -55,9 +55,11 @@ def write_data(name: str, source: Path, problems: int, setup: Setup, file: Path)
     renderer = _renderer(setup.model)
     if name == "heads":
         solutions = splits.sample_problems(solutions, setup.head_problems, seed=0)
+    if name == "served":
+        solutions = splits.sample_problems(solutions, setup.served_problems, seed=0)
     if name == "problems":
         solutions = _of_middle_length(solutions, renderer, setup.problems)
-    elif name != "pool":
+    elif name not in ("pool", "served"):
         solutions = _trainable(solutions, renderer, setup.max_length)
     keys = ("problem", "steps", "gold_answer", "labels", "label_weights")
     rows = [{key: getattr(one, key) for key in keys} for one in solutions]

@@ -132,6 +132,22 @@ def score(setup: Setup) -> Figures:
     return time_pass(setup, len(rows), preparing, planned, run)
 
 
+def score_each(setup: Setup) -> Figures:
+    """One request at a time, so with no padding. It is spared HTTP, and one pass is timed."""
+    model, tokenizer = _classifier(setup, setup.dtype), _tokenizer(setup)
+    solutions = [row | {"labels": [1] * len(row["steps"])} for row in setup.solutions()]
+
+    def run(some: Sequence[dict[str, Any]]) -> int:
+        for solution in some:
+            ids, labels = _padded(_tokenised(tokenizer, [solution]), model.device)
+            with torch.inference_mode():
+                logits = model(input_ids=ids, use_cache=False).logits
+                logits[labels != _IGNORED].float().softmax(-1).tolist()
+        return len(some)
+
+    return time_runs(lambda: run(solutions[:2]), lambda _: run(solutions), 1)
+
+
 def sample(setup: Setup) -> Figures:
     model = _load(transformers.AutoModelForCausalLM, setup, setup.dtype)
     tokenizer = _tokenizer(setup)
@@ -236,7 +252,8 @@ def _measured(task: Callable[[Setup], Figures], setup: Setup) -> Figures:
 
 
 TASKS = {
-    x.__name__: functools.partial(_measured, x) for x in (trl, trl_frozen, tuned, score, sample)
+    x.__name__: functools.partial(_measured, x)
+    for x in (trl, trl_frozen, tuned, score, score_each, sample)
 }
 
 if __name__ == "__main__":

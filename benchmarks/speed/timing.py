@@ -27,6 +27,8 @@ class Setup:
       problems: Problems a run of sampling.
       heads: How many are trained on a frozen backbone, for one epoch each.
       head_problems: The problems that they train on. Our side computes them all.
+      callers: How many ask a server at once.
+      served_problems: The problems whose solutions they send, in whole passes.
     """
 
     task: str = ""
@@ -47,6 +49,8 @@ class Setup:
     new_tokens: int = 256
     heads: int = 20
     head_problems: int = 16
+    callers: int = 32
+    served_problems: int = 8
 
     @property
     def overlaps(self) -> bool:

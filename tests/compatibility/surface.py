@@ -30,8 +30,11 @@ from prm_jax.training.settings import TrainSettings
 
 LISTING = Path(__file__).with_suffix(".toml")
 PACKAGES = ("contract", "evaluation", "grading", "labelers", "plans", "supervision", "tasks")
-MODULES = ["prm_jax", *(f"prm_jax.{name}" for name in (*PACKAGES, "teachers"))]
-PLUGIN_KINDS = ("supervision", "labelers", "teachers", "tasks", "graders")
+MODULES = [
+    "prm_jax",
+    *(f"prm_jax.{name}" for name in (*PACKAGES, "teachers", "adapters", "credit")),
+]
+PLUGIN_KINDS = ("supervision", "labelers", "teachers", "tasks", "graders", "credit")
 SCALES = ("smoke", "demo", "real", "full")
 # What is public of a class besides its constructor, which for a record is its fields.
 MEMBERS = {
@@ -42,6 +45,9 @@ MEMBERS = {
     "Runtime": ["create"],
     "Generator": ["generated_tokens", "reply", "solve"],
     "GeneratorPlanner": ["generator", "pool"],
+    "PolicyPlanner": ["finished", "train"],
+    "Reward": ["of_tokens", "rows"],
+    "Rollouts": ["on_tokens", "relative", "step_tokens"],
     "Stage": ["job"],
     "Workdir": ["folder", "has", "metrics"],
 }

@@ -60,7 +60,7 @@ def test_clip_and_delta_match_the_sums_of_the_published_rewards():
 
 
 def test_prime_whitens_leave_one_out_returns():
-    # The largest return is 2, so the rewards are 0.5, 0, 0, 0.5 and -1.5, 0.5, with means 0.25, -0.5.
+    # The largest return is 2. So the rewards are 0.5, 0, 0, 0.5 and -1.5, 0.5.
     returns = np.array([3, 1.75, 1.5, 1.25, -1.5, 1.25]) + [1, 1, 1, 1, -1, -1]
     assert advantages("prime") == pytest.approx((returns - returns.mean()) / returns.std(ddof=1))
 

@@ -82,6 +82,21 @@ def test_the_first_step_below_a_half_is_the_mode_of_any_votes():
         assert next((step for step, x in enumerate(scores) if x < 0.5), -1) == mode
 
 
+@pytest.mark.parametrize(
+    ("text", "step"),
+    [
+        ("First wrong step: 2\n\nIt adds 12 and 5, and gets", 2),
+        ("First wrong step: 2\nFirst wrong step: 1", 2),  # Its last number may go on.
+        ("First wrong step: 2\nWait, 12 + 5\nis", None),
+        ("Let me see.\nFirst wrong step: 2\nOr perhaps", None),
+    ],
+)
+def test_a_cut_critique_is_read_if_it_opens_with_its_verdict(server, text, step):
+    judge = prm_jax.load_judge(in_turn(server, completion(text, 10, "length")))
+    (reply,) = prm_jax.score(judge, [B])[0].extra["judge_replies"]
+    assert reply["first_wrong_step"] == step and reply["cut"]
+
+
 def test_an_unreadable_reply_is_a_miss_on_flawed_and_on_clean_solutions(server):
     rows = [dataclasses.replace(x, problem=name) for name in "PQ" for x in (B, OTHER)]
     cut = completion("First wrong step: 0", 10, "length")
