@@ -29,7 +29,7 @@ def test_the_figures_are_means_over_problems(cli, tmp_path):
     prm_jax.write_solutions(data := tmp_path / "rows.jsonl", rows)
     with served(ByLength()) as url:
         flags = f"--model={url}", f"--data={data}"
-        assert json.loads(cli("probe", *flags, "--json")[1]) == found
+        assert json.loads(cli("probe", *flags, "--json")[1].splitlines()[-1]) == found
         assert "| repeat " in cli("probe", *flags)[1]
 
 

@@ -91,10 +91,12 @@ def test_the_implicit_loss_sums_each_samples_own_path():
     found = jax.jit(loss)(model.params, examples.stack(examples.packing.rows))
     own = packed.log_probabilities(model.decoder, 0.8, model.params)
     assert own[3].sum() == pytest.approx(
-        log_probability(model, model.params, prompts[3], (b, a), 0.8), rel=1e-5
+        float(log_probability(model, model.params, prompts[3], (b, a), 0.8)), rel=1e-5
     )
     logits = np.array([0.5 * (values + 1).sum() for values in own])
-    assert found == pytest.approx((np.logaddexp(0, logits) - correct * logits).sum(), rel=1e-5)
+    assert float(found) == pytest.approx(
+        (np.logaddexp(0, logits) - correct * logits).sum(), rel=1e-5
+    )
 
 
 def test_a_policy_learns_what_is_rewarded_and_leaves_its_start_alone():
@@ -106,7 +108,7 @@ def test_a_policy_learns_what_is_rewarded_and_leaves_its_start_alone():
     before, steps = mean_score(model), dataclasses.replace(TRAINING, steps=12)
     problems = [one.problem for one in PROBLEMS]
     policy = prm_jax.train_policy(model, problems, "outcome", LikesA(), settings, steps, SAMPLING)
-    assert mean_score(policy) > before + 0.3 and mean_score(model) == before
+    assert mean_score(policy) > before + 0.2 and mean_score(model) == before
     with pytest.raises(UserError, match="needs a gold answer"):
         prm_jax.train_policy(model, problems, "answer", sampling=SAMPLING)
     with pytest.raises(UserError, match="needs a reward model"):

@@ -49,7 +49,7 @@ def test_a_search_asks_a_server_for_one_step_at_a_time():
             8, 12 - 3 * given.count("\n\n")
         )
         if given.count("\n\n") < 2:
-            return completion("x" * (1 + body["seed"] % 5))
+            return completion("xy"[bool(given)] * (1 + body["seed"] % 5))
         return completion("The answer is 7.") if body["seed"] % 2 else completion("", tokens=1)
 
     settings, sampling = (
