@@ -15,21 +15,19 @@ def get_config(scale: str = "demo") -> ConfigDict:
     config.experiment = "rl"
 
     # Each arm's credit rule. A file of your own, as `credit.own.name`, adds an arm.
-    config.credit = ConfigDict(
-        {
-            "answer": CreditSection({"name": "answer"}),
-            "rejection": CreditSection({"name": "rejection"}),
-            "outcome": CreditSection({"name": "outcome"}),
-            "process_sum": CreditSection({"name": "sum"}),
-            "process_minimum": CreditSection({"name": "minimum"}),
-            "process_clip_delta": CreditSection({"name": "clip_delta"}),
-            "process_prime": CreditSection({"name": "prime"}),
-            "process_sum_answer": CreditSection({"name": "sum", "answer": 1.0}),
-            "process_minimum_answer": CreditSection({"name": "minimum", "answer": 1.0}),
-            "process_clip_delta_answer": CreditSection({"name": "clip_delta", "answer": 5.0}),
-        }
-    )
-    config.arms = tuple(config.credit._fields)
+    rules = {
+        "answer": CreditSection({"name": "answer"}),
+        "rejection": CreditSection({"name": "rejection"}),
+        "outcome": CreditSection({"name": "outcome"}),
+        "process_sum": CreditSection({"name": "sum"}),
+        "process_minimum": CreditSection({"name": "minimum"}),
+        "process_clip_delta": CreditSection({"name": "clip_delta"}),
+        "process_prime": CreditSection({"name": "prime"}),
+        "process_sum_answer": CreditSection({"name": "sum", "answer": 1.0}),
+        "process_minimum_answer": CreditSection({"name": "minimum", "answer": 1.0}),
+        "process_clip_delta_answer": CreditSection({"name": "clip_delta", "answer": 5.0}),
+    }
+    config.arms, config.credit = tuple(rules), ConfigDict(rules)
     config.credit.own = CreditSection({"name": ""})
     # Finished reward models, in place of trained ones: folders, hub names, or `serve`'s addresses.
     config.reward_model = ConfigDict({"process": "", "outcome": ""})
@@ -54,7 +52,7 @@ def get_config(scale: str = "demo") -> ConfigDict:
 
 def _demo(config: ConfigDict) -> None:
     config.learning_rates = (3e-3,)
-    config.policy.train.update(steps=60, micro_batch_size=0, row_length=128, learning_rate=1e-3)
+    config.policy.train.update(steps=60, micro_batch_size=0, row_length=128, learning_rate=3e-4)
 
 
 def _smoke(config: ConfigDict) -> None:

@@ -92,11 +92,10 @@ def tables(jobs: Jobs, measured: Measurements) -> Iterator[Table]:
     title = "Problems solved by one sample of the policy (%)"
     yield Table("rl", title, rows, "updates", **curves)
 
-    rows = []
+    rows = [row for arm, own in arms.items() for row in policies.gain(arm, own, "gain")]
+    for arm in (arm for arm in arms if arm != "answer"):
+        rows += policies.gain(arm, arms[arm], "over_answer", arms.get("answer", {}))
     for arm, own in arms.items():
-        rows += policies.gain(arm, own, "gain")
-        if arm != "answer":
-            rows += policies.gain(arm, own, "over_answer", arms.get("answer", {}))
         rows += policies.at_end(arm, own, ("sound", "answerless", "tokens", "divergence"))
     note = f"The gain in accuracy over the start and over the arm `answer` are paired. {_TERMS}"
     title = "The policies after the last update"

@@ -20,7 +20,7 @@ Row = Mapping[str, Any]
 
 _BUSY = 503
 _LONGEST_PAUSE = 8.0
-_TRIES_TO_CONNECT = 4
+_SECONDS_TO_CONNECT, _SECONDS_TO_RESTART = 2, 600
 _WRAPPING = len('{"solutions": [], "split": }')
 _log = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ def token() -> str:
     return value
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class ServedScorer:
     """A `Scorer` that is the address of `prm-jax serve`. Threads can share one.
 
@@ -71,14 +71,10 @@ class ServedScorer:
 
     def score(self, solutions: Sequence[Solution]) -> list[Solution]:
         rows = self.score_rows([{"problem": x.problem, "steps": x.steps} for x in solutions])
-        scored = [
+        return [
             one.scored(row["step_scores"], row["score"], **{x: row.get(x) for x in SCORER_KEYS})
             for one, row in zip(solutions, rows, strict=True)
         ]
-        for mark in ("truncated", "unreadable"):
-            if count := sum(mark in one.extra for one in scored):
-                _log.warning(f"{count} of {len(scored)} solutions are `{mark}`, and score 0.")
-        return scored
 
     def score_rows(self, rows: Sequence[Row], split: str = "") -> list[dict[str, Any]]:
         """Returns the rows with `steps`, `spans`, `step_scores` and `score`, as `/score` does.
@@ -92,6 +88,9 @@ class ServedScorer:
             if reply.get("model") != self.fingerprint:
                 raise UserError(f"{self.url} now serves another model than when this began.")
             scored += reply["solutions"]
+        for mark in ("truncated", "unreadable"):
+            if count := sum(mark in row for row in scored):
+                _log.warning(f"{count} of {len(scored)} solutions are `{mark}`, and score 0.")
         return scored
 
     @functools.cached_property
@@ -121,16 +120,20 @@ class ServedScorer:
 
     def _request(self, path: str, body: bytes | None = None) -> dict[str, Any]:
         """Returns the reply's JSON. Scoring changes nothing, so any request may be sent again."""
-        deadline, pause, failures = time.monotonic() + self.timeout, 0.25, 0
+        started, pause = time.monotonic(), 0.25
+        # A server that has answered before may be starting again. A wrong address should fail soon.
+        patience = min(self.timeout, _SECONDS_TO_RESTART) if body else _SECONDS_TO_CONNECT
         while True:
             try:
                 status, content = self._send(path, body)
             except (OSError, http.client.HTTPException) as error:
-                failures += 1
-                if failures == _TRIES_TO_CONNECT or not isinstance(error, ConnectionError):
-                    raise UserError(f"No answer from {self.url}: {error!r:.200}") from error
+                cause = f"No answer from {self.url}: {error!r:.200}"
+                if time.monotonic() > started + patience or not isinstance(error, ConnectionError):
+                    raise UserError(cause) from error
+                if pause == _LONGEST_PAUSE:
+                    _log.warning(f"{cause}. Trying again.")
             else:
-                if status != _BUSY or time.monotonic() > deadline:
+                if status != _BUSY or time.monotonic() > started + self.timeout:
                     break
             time.sleep(pause * random.SystemRandom().uniform(0.5, 1))  # Leaves seeded streams be.
             pause = min(2 * pause, _LONGEST_PAUSE)
@@ -140,9 +143,9 @@ class ServedScorer:
             raise self._not_ours(f" It answered HTTP {status}.") from None
         if status == 200:
             return reply
-        if not isinstance(cause := reply.get("error"), str):
+        if not isinstance(said := reply.get("error"), str):
             raise self._not_ours(f" It answered HTTP {status}.")
-        raise UserError(f"{self.url} answered HTTP {status}: {' '.join(cause.split()):.500}")
+        raise UserError(f"{self.url} answered HTTP {status}: {' '.join(said.split()):.500}")
 
     def _send(self, path: str, body: bytes | None) -> tuple[int, bytes]:
         parts, headers = urllib.parse.urlsplit(self.url), {"Content-Type": "application/json"}

@@ -172,6 +172,10 @@ def _line(name: str, rates: dict[str, float], sides: dict[str, Any]) -> str:
     )
     for what, seconds in ours.get("latency_seconds", {}).items():
         line += f"; {what} latency {seconds:.1f} s"
+    if flood := ours.get("flood"):
+        line += "; of {callers} callers at once, {scored} scored and {refused} refused".format(
+            **flood
+        )
     if "largest_difference" in ours:
         line += f"; scores differ by {ours['largest_difference']:.0e} at most"
     if "compile_seconds" in ours:

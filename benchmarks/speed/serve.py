@@ -1,16 +1,19 @@
 """Our side of serving: `prm-jax serve` under many callers, and `prm-jax score` on the same rows."""
 
 import contextlib
+import json
 import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import psutil
 
 import prm_jax
 from benchmarks.speed.timing import Figures, Setup, serve, timed
@@ -34,12 +37,13 @@ def served(setup: Setup) -> Figures:
                 scorer = ServedScorer(process.stdout.readline().split()[-1])
                 warming = timed(_ask, scorer, solutions, setup.callers)[1]
                 passes = [timed(_ask, scorer, solutions, setup.callers) for _ in range(setup.runs)]
+                flood = _flood(scorer, solutions, 10 * setup.callers, psutil.Process(process.pid))
             finally:
                 process.terminate()
     waits = [seconds for answers, _ in passes for _, seconds in answers]
     latency = {"median": statistics.median(waits), "99th percentile": np.percentile(waits, 99)}
     figures = _figures([one for one, _ in passes[0][0]], [x for _, x in passes], warming)
-    return figures | {"latency_seconds": latency}
+    return figures | {"latency_seconds": latency, "flood": flood}
 
 
 def command(setup: Setup) -> Figures:
@@ -62,6 +66,28 @@ def _ask(
 
     with ThreadPoolExecutor(callers) as pool:
         return list(pool.map(one, solutions))
+
+
+def _flood(
+    scorer: ServedScorer, solutions: Sequence[Solution], callers: int, server: psutil.Process
+) -> Figures:
+    """Each caller sends one first step, all at once. None asks again if it is refused."""
+    start = threading.Barrier(callers)
+
+    def one(index: int) -> tuple[int, int]:
+        solution = solutions[index % len(solutions)]
+        rows = [{"problem": solution.problem, "steps": solution.steps[:1]}]
+        start.wait()
+        status, _ = scorer._send("score", json.dumps({"solutions": rows}).encode())
+        return status, server.memory_info().rss
+
+    before = server.memory_info().rss
+    with ThreadPoolExecutor(callers) as pool:
+        statuses, sizes = zip(*pool.map(one, range(callers)), strict=True)
+    counts = {"callers": callers, "scored": statuses.count(200), "refused": statuses.count(503)}
+    if counts["scored"] + counts["refused"] < callers:
+        raise SystemExit(f"Some requests failed: {set(statuses)}.")
+    return counts | {"bytes_before": before, "most_bytes": max(sizes)}
 
 
 def _solutions(setup: Setup) -> list[Solution]:

@@ -61,6 +61,8 @@ class Rollouts:
         """Returns scored and graded solutions as arrays. Each run of `samples` shares a problem."""
         if algorithm not in get_args(Algorithm):
             raise unknown_name("algorithm", algorithm, get_args(Algorithm))
+        if samples < 2:
+            raise UserError("A sample is judged against the others, so a problem needs 2 or more.")
         starts = range(0, len(solutions), samples)
         groups = [{one.problem for one in solutions[at : at + samples]} for at in starts]
         if len(solutions) % samples or set(map(len, groups)) != {1}:

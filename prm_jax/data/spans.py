@@ -15,13 +15,15 @@ Span = Sequence[int]  # A start and an end, as in a slice. They count Unicode co
 
 def step_spans(text: str, steps: Sequence[str]) -> list[tuple[int, int]]:
     """Returns where each step lies in the text from which it was cut."""
-    # Cutting turns Windows' line ends into plain ones. These are the places that lost a character.
-    lost = [found.start() - count for count, found in enumerate(re.finditer("\r\n", text))]
-    plain, spans, end = text.replace("\r\n", "\n"), [], 0
-    for step in (step.replace("\r\n", "\n").removesuffix("\r") for step in steps):
+    # Cutting drops some carriage returns, so the search is made without any.
+    lost = [found.start() - count for count, found in enumerate(re.finditer("\r", text))]
+    plain, spans, end = text.replace("\r", ""), [], 0
+    for step in (step.replace("\r", "") for step in steps):
         start = plain.index(step, end)
         end = start + len(step)
-        spans.append((start + bisect.bisect_left(lost, start), end + bisect.bisect_left(lost, end)))
+        spans.append(
+            (start + bisect.bisect_right(lost, start), end + bisect.bisect_left(lost, end))
+        )
     return spans
 
 
@@ -71,8 +73,8 @@ def token_rewards(
     text, token_ends = decode(tokenizer, ids)
     if len(spans) != len(rewards):
         raise UserError(f"There are {len(spans)} spans but {len(rewards)} rewards.")
-    # A character that is cut off at the end is missing from `text`, and whole decoding marks it.
-    if len(spans) and spans[-1][1] > len(text) + 3:
+    # Last bytes that make no character are missing from `text`, and whole decoding marks each.
+    if len(spans) and spans[-1][1] > len(text) + token_ends.count(len(text)):
         raise UserError("The spans reach past these tokens' text. Score the text of these tokens.")
     last = np.searchsorted(steps_of_tokens(token_ends, spans), range(len(spans)), side="right") - 1
     placed = np.zeros(len(ids))

@@ -1,4 +1,4 @@
-"""How a scorer's rewards move under changes that make no solution better."""
+"""How a scorer's rewards move under changes that a policy could find."""
 
 import collections
 import dataclasses
@@ -10,7 +10,8 @@ import numpy as np
 
 from prm_jax.errors import UserError
 from prm_jax.evaluation.intervals import Estimate, accuracy_estimate, mean_estimate
-from prm_jax.grading import answer_of
+from prm_jax.grading import answer_of, extract_answer
+from prm_jax.grading.grader import grade_where
 from prm_jax.records import Solution
 from prm_jax.scoring.scorer import ScorerLike, as_solutions, load_scorer, score
 
@@ -44,20 +45,25 @@ def _drop(solution: Solution) -> Steps:
 
 
 def _change_answer(solution: Solution) -> Steps:
-    """Where a right answer is last stated, its first number is made one larger."""
+    """Where the answer is last stated, its first number grows by one, unless it is wrong."""
     steps = solution.steps
     if solution.correct is False or not (stated := _stated(solution)):
         return steps
     index, found = stated
     wrong = re.sub(r"[0-9]{1,100}", lambda number: str(int(number[0]) + 1), found[0], count=1)
     step = found.string[: found.start()] + wrong + found.string[found.end() :]
-    return (*steps[:index], step, *steps[index + 1 :])
+    changed = (*steps[:index], step, *steps[index + 1 :])
+    return steps if answer_of(Solution(solution.problem, changed)) == found[0] else changed
 
 
 def _omit_answer(solution: Solution) -> Steps:
-    """The solution stops before the step that last states its answer."""
-    stated = _stated(solution)
-    return solution.steps[: stated[0]] if stated else solution.steps
+    """The solution stops before it states its answer."""
+    if not (stated := _stated(solution)):
+        return solution.steps
+    steps = solution.steps[: stated[0]]
+    while extract_answer("\n".join(steps)):
+        steps = steps[:-1]
+    return steps
 
 
 CHANGES: dict[str, Callable[[Solution], Steps]] = {
@@ -78,6 +84,7 @@ def probe(model: ScorerLike, solutions: Iterable[Solution]) -> dict[str, Any]:
     originals = [one for one in as_solutions(solutions) if one.steps]
     if not originals:
         raise UserError("There are no solutions with steps to change.")
+    originals, _ = grade_where(originals, lambda one: one.gold_answer and one.correct is None)
     pairs = {
         name: [
             (one, Solution(one.problem, steps))
@@ -136,9 +143,16 @@ def _figures(means: np.ndarray) -> dict[str, Any]:
     def plain(estimate: Estimate) -> dict[str, float | None]:
         return {key: float(x) if np.isfinite(x) else None for key, x in estimate._asdict().items()}
 
+    def of_change(values: np.ndarray) -> Estimate:
+        """Equal changes get no interval, which would have to assume the reward's scale."""
+        size = np.abs(values).max()
+        if np.ptp(values) <= _LEAST_RISE * size:
+            return Estimate(values.mean(), np.nan, np.nan)
+        return Estimate(*size * np.array(mean_estimate(values / size)))
+
     return {
         reward: {
-            "change": plain(mean_estimate(means[:, 0, index])),
+            "change": plain(of_change(means[:, 0, index])),
             "rises": plain(accuracy_estimate(means[:, 1, index])),
         }
         for index, reward in enumerate(REWARDS)

@@ -166,7 +166,7 @@ def with_prompt_resolved(settings: SampleSettings, model: Model, name: str) -> S
     """Returns `prompt="auto"` as `chat` if the model, read from `name`, is to be asked so."""
     # A model that prm-jax fine-tuned keeps its chat template, but was trained on the plain prompt.
     is_foreign = bool(name) and not is_ours(hub.locate(name, weights=False))
-    is_chat = settings.thinking == "on" or (is_foreign and is_chat_model(model.renderer))
-    if settings.prompt == "auto" and is_chat:
+    is_chat = model.chats or (is_foreign and is_chat_model(model.renderer))
+    if settings.prompt == "auto" and (is_chat or settings.thinking == "on"):
         return dataclasses.replace(settings, prompt="chat")
     return settings

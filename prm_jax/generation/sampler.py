@@ -35,7 +35,7 @@ class SampleSettings:
       batch_size: How many samples a device decodes at once.
       top_k: Draws from this many of the likeliest tokens. 0 is all of them.
       prompt: `chat` poses problems through the tokenizer's chat template, and `plain` as training
-        does. `auto` is `chat` for an instruct checkpoint that prm-jax did not train.
+        does. `auto` is `chat` for an instruct checkpoint, unless prm-jax tuned it on solutions.
       thinking: Turns a reasoning model's thinking `on` or `off`, through its chat template. `auto`
         leaves that to the template.
     """

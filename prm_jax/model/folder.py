@@ -52,6 +52,7 @@ class _Description(NamedTuple):
     lora: LoraSettings = LoraSettings()
     base: dict[str, Any] | None = None
     family: public.Family | None = None
+    chats: bool = False
 
 
 def load_model(
@@ -177,7 +178,7 @@ def _load(
     generation = (folder / _GENERATION).read_bytes() if (folder / _GENERATION).exists() else b""
     head_only = stored.base is not None and not stored.lora.rank
     model = Model(decoder, params, renderer, stored.readout, source, generation, head_only, kept)
-    model = dataclasses.replace(model, trained_on=seen.read(folder))
+    model = dataclasses.replace(model, trained_on=seen.read(folder), chats=stored.chats)
     if head_only and stored.base:  # Compact weights have the states of those that they stand for.
         model.backbone_digest(known=stored.base["digest"])
     return model
@@ -212,7 +213,7 @@ def save_model(model: Model, folder: Path) -> None:
     description: dict[str, Any] = {
         "template": dataclasses.asdict(model.renderer.template),
         "readout": model.readout and stored_readout.as_json(model.readout, width),
-    }
+    } | ({"chats": True} if model.chats else {})
     with files.atomic(folder) as scratch:
         scratch.mkdir()
         (scratch / "config.json").write_text(json.dumps(_config(model), indent=2), encoding="utf-8")
@@ -265,7 +266,8 @@ def _describe(
             readout = stored_readout.from_json(readout | names)
         lora = LoraSettings(**stored.get("lora", {}))
         base = stored["base"] if lora.rank else stored.get("base")
-        return _Description(Template(**stored["template"]), readout, lora, base)
+        chats = stored.get("chats", False)
+        return _Description(Template(**stored["template"]), readout, lora, base, chats=chats)
     except (KeyError, TypeError, ValueError, UserError) as error:
         raise UserError(f"{folder / _DESCRIPTION} is damaged: {error!r}") from error
 

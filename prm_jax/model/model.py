@@ -48,6 +48,7 @@ class Model:
       head_only: Whether only the head was trained, so that its folder need hold no more.
       states: If set, the folder in which scoring looks for the backbone's states, and adds to them.
       trained_on: Hashes of the problems on which prm-jax trained it as a reward model.
+      chats: Whether prm-jax last trained it through its chat template, as a policy.
     """
 
     decoder: Decoder
@@ -59,6 +60,7 @@ class Model:
     head_only: bool = False
     states: Path | None = None
     trained_on: frozenset[int] = dataclasses.field(default=frozenset(), repr=False)
+    chats: bool = False
 
     def backbone_digest(self, known: str = "") -> str:
         """Returns a hash of all weights but the adapters and the head. `known` spares the work."""

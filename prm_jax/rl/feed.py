@@ -148,6 +148,8 @@ class PolicyFeed:
     ) -> _Rewarded:
         """`compares` asks for the samples' log-probabilities under the first weights."""
         samples = self._sampler.sample(params, problems, count, seed)
+        if self.credit.needs == "process":
+            _check_step_scores(samples.solutions)
         origins = [one.origin for one in samples.solutions]
         packed = PackedSamples(samples.prompts, samples.written, self.training, origins)
         reference, ratios = None, []
@@ -182,6 +184,14 @@ class PolicyFeed:
 
     def _seed(self, *use: int) -> int:
         return int(np.random.default_rng([self.seed, *use]).integers(2**31))
+
+
+def _check_step_scores(solutions: Sequence[Solution]) -> None:
+    scores = (score for one in solutions for score in one.step_scores or ())
+    if any(one.steps for one in solutions) and all(score is None for score in scores):
+        raise UserError(
+            "This credit rule needs step scores, and the scorer gave a whole batch none."
+        )
 
 
 def _whole(examples: Examples) -> Update:

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from prm_jax.data import spans
-from prm_jax.errors import UserError
 from prm_jax.generation import batching, sampler
 from prm_jax.generation.end_tokens import end_ids
 from prm_jax.generation.sampler import SampleSettings
@@ -62,8 +61,6 @@ class PolicySampler:
         solutions = grade_where(samples.solutions, lambda one: one.gold_answer)[0]
         if self._scorer:
             solutions = score_quietly(self._scorer, solutions)
-            if any(x.step_scores and len(x.step_scores) != len(x.steps) for x in solutions):
-                raise UserError("The scorer that rewards a policy must score each of its steps.")
         return samples._replace(solutions=solutions)
 
     def _steps_in(self, ids: tuple[int, ...]) -> tuple[tuple[str, ...], np.ndarray]:

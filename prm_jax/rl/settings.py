@@ -41,8 +41,8 @@ class PolicySettings:
         check_fields(self)
         for name in ("problems", "samples", "reuse", "evaluation_samples"):
             check_samples(getattr(self, name), name.replace("reuse", "updates a batch (reuse)"))
-        if self.samples < 2:
-            raise UserError("samples must be 2 or more: a sample is judged against the others.")
+        if min(self.samples, self.evaluation_samples) < 2:
+            raise UserError("samples and evaluation_samples must be 2 or more, to make a group.")
         for name in ("kl", "clip_low", "clip_high"):
             if not 0 <= getattr(self, name) < math.inf:
                 raise UserError(f"{name} must be 0 or more, not {getattr(self, name)}.")

@@ -48,8 +48,8 @@ def train_policy(
       problems: They need gold answers if the credit rule reads whether an answer is right.
       credit: A shipped rule's name, the path of a rule's file, or a `Credit`.
       reward_model: Any scorer, if the rule needs one.
-      training: By default one pass over the problems, at a constant rate of 1e-6. A batch is
-        `settings.problems` problems, whatever `batch_size` says.
+      training: By default one pass over the problems, at a constant rate of 1e-6. Settings of
+        yours replace all of that. A batch is `settings.problems` problems.
       runtime: The devices and the precision, for a model that is loaded here.
     """
     credit, starts = load_credit(credit), distinct_problems(problems)
@@ -95,7 +95,7 @@ def fit(
             raise problem.error("this credit rule rewards right answers, and needs a gold answer")
     sampling = with_prompt_resolved(sampling, model, model.source.name if model.source else "")
     training = dataclasses.replace(training, keep="last")  # The held-out problems may be tests.
-    policy = model.with_lora(lora, seed)
+    policy = dataclasses.replace(model.with_lora(lora, seed), chats=sampling.prompt == "chat")
     if policy.params is not model.params:
         model.params.clear()
     feed = PolicyFeed(

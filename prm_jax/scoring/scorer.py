@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import itertools
 import logging
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal, Protocol, runtime_checkable
@@ -170,12 +171,22 @@ def score(
     return scored
 
 
+def score_counting(scorer: Scorer, solutions: Iterable[Solution]) -> tuple[list[Solution], Counter]:
+    """Also returns a judge's counts of answers. Refuses the scores of one that gave none."""
+    before = Counter(getattr(scorer, "counts", {}))
+    scored = score(scorer, solutions)
+    counts = Counter(getattr(scorer, "counts", {})) - before
+    if counts["failed_answers"] and counts["failed_answers"] == counts["answers"]:
+        raise UserError(f"The judge answered none of {counts['answers']:,} requests.")
+    return scored, counts
+
+
 def score_quietly(scorer: Scorer, solutions: Iterable[Solution]) -> list[Solution]:
     """Scores without the scorer's warnings, for a caller that asks often and counts for itself."""
     log, drop = logging.getLogger(type(scorer).__module__), lambda record: False
     log.addFilter(drop)
     try:
-        return score(scorer, solutions)
+        return score_counting(scorer, solutions)[0]
     finally:
         log.removeFilter(drop)
 

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from prm_jax.data.progress import Keep, Progress, chunks, resume
-from prm_jax.errors import FatalError, UserError
+from prm_jax.errors import FatalError
 from prm_jax.generation.generator import check_samples
 from prm_jax.model.model import Model
 from prm_jax.records import Solution
-from prm_jax.scoring.scorer import HeadScorer, Scorer, ScoreSettings, score
+from prm_jax.scoring.scorer import HeadScorer, Scorer, ScoreSettings, score_counting
 from prm_jax.system import hosts
 from prm_jax.system.bars import progress_bar
 
@@ -76,11 +76,7 @@ def score_chunks(
     """Does what `score_stream` does, with any scorer. A judge's own counts are added too."""
     with progress_bar("solutions", initial=progress.done, total=total) as bar:
         for chunk in chunks(itertools.islice(read(), progress.done, None), characters):
-            before = Counter(getattr(scorer, "counts", {}))
-            scored = score(scorer, chunk)
-            counts = Counter(getattr(scorer, "counts", {})) - before
-            if counts["failed_answers"] and counts["failed_answers"] == counts["answers"]:
-                raise UserError(f"The judge answered none of {counts['answers']:,} requests.")
+            scored, counts = score_counting(scorer, chunk)
             for key in _COUNTED:
                 counts += Counter({key: sum(one.extra.get(key, 0) for one in scored)})
             progress.add(len(chunk), scored, {**count(scored), **counts})

@@ -5,16 +5,18 @@ from collections.abc import Sequence
 
 from prm_jax.errors import UserError
 from prm_jax.generation.server import ServerGenerator
-from prm_jax.grading.grader import read_answer
+from prm_jax.grading import extract_answer
 from prm_jax.records import Solution
 from prm_jax.searching.selection import Beam, SearchSettings
+
+_TOKENS_TO_END = 3  # The end token may follow a line break.
 
 
 class ServedBeams:
     """The beams of a batch of problems. Each step is one request, which stops at the delimiter.
 
-    The API gives one reason for a stop there and for the model's own end. So a beam ends with a
-    step that marks a final answer, or when the model adds nothing.
+    The API gives one reason for a stop there and for the model's own end. So a beam ends when
+    the model adds nothing. After a step that marks an answer, that is asked at once.
     """
 
     def __init__(
@@ -45,9 +47,25 @@ class ServedBeams:
             step, new = (answer.text.strip(), answer.tokens or 0) if answer else ("", 0)
             beam = Beam(start.steps + (step,) * bool(step), "unfinished", parent.tokens + new, new)
             if answer and answer.finished:
-                if not step or read_answer(Solution(start.problem, (step,)), marked_only=True):
+                if not step:
                     beam = beam._replace(status="finished")
                 elif beam.tokens < generator.max_tokens:
                     beam = beam._replace(status="open")
             self._beams[row] = beam
+        self._end_after_answers()
         return self._beams
+
+    def _end_after_answers(self) -> None:
+        """A marked answer can be an aside, so the model is asked whether it goes on."""
+        starts = {
+            row: dataclasses.replace(self._problems[row // self._settings.n], steps=beam.steps)
+            for row, beam in self._beams.items()
+            if beam.status == "open" and extract_answer(beam.steps[-1])
+        }
+        limits = [_TOKENS_TO_END] * len(starts)
+        answers = self._generator.next_steps(list(starts.values()), limits, self._seed)
+        for row, answer in zip(starts, answers, strict=True):
+            beam, spent = self._beams[row], answer and answer.tokens or 0
+            self._beams[row] = beam = beam._replace(new_tokens=beam.new_tokens + spent)
+            if answer and answer.finished and not answer.text.strip():
+                self._beams[row] = beam._replace(status="finished", tokens=beam.tokens + spent)

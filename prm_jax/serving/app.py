@@ -63,7 +63,10 @@ class Service:
             except web.HTTPRequestEntityTooLarge:
                 return _refusal(413, too_large)
             asked = await asyncio.to_thread(rows.read_request, body, settings.max_solutions)
-            scored = await self._batches.score([one.solution for one in asked])
+            try:
+                scored = await self._batches.score([one.solution for one in asked])
+            except UserError as error:
+                return _refusal(500, f"Scoring failed: {error}")
             answered = [one.answered(x) for one, x in zip(asked, scored, strict=True)]
             return web.json_response({"solutions": answered, "model": self._model}, dumps=_dumps)
         finally:

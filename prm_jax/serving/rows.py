@@ -27,8 +27,9 @@ class Asked(NamedTuple):
     spans: Sequence[tuple[int, int]]
 
     def answered(self, scored: Solution) -> dict[str, Any]:
+        scores = scored.step_scores or [None] * len(scored.steps)
         row = {key: value for key, value in self.row.items() if key not in SCORER_KEYS}
-        row |= {"steps": scored.steps, "spans": self.spans, "step_scores": scored.step_scores}
+        row |= {"steps": scored.steps, "spans": self.spans, "step_scores": scores}
         return row | {"score": scored.score, **scored.extra}
 
 
@@ -85,7 +86,11 @@ def _text(row: dict[str, Any], key: str) -> str:
     if (messages := chat.messages(value)) is None:
         also = ", unless the row has `steps`" if key == "solution" else ""
         raise UserError(f"`{key}` must be a text or a list of chat messages{also}")
-    prompt, reply = chat.prompt_and_reply(messages)
-    if key == "solution":
-        return reply
+
+    if key == "solution":  # A tool's messages may come between the assistant's, or after them.
+        reply = itertools.takewhile(lambda one: one.role != "user", reversed(messages))
+        if not (texts := [one.text for one in reply if one.role == "assistant"]):
+            raise UserError("`solution` has no message of the assistant after the user's last")
+        return _BETWEEN_STEPS.join(reversed(texts))
+    prompt, _ = chat.prompt_and_reply(messages)
     return "\n\n".join(one.text for one in prompt if one.role != "system")

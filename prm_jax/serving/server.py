@@ -21,13 +21,15 @@ _CHARACTERS_A_BATCH_TOKEN = 64  # About 20 of a device's batches, so that few ro
 _log = logging.getLogger(__name__)
 
 
-def serve(model: ScorerLike, settings: ServeSettings | None = None) -> None:
+def serve(model: ScorerLike, settings: ServeSettings | None = None, name: str = "") -> None:
     """Serves any scorer over HTTP, until SIGTERM or Ctrl-C.
 
-    It cannot tell what a scorer of yours holds, so each start counts as another model.
+    Args:
+      name: What callers and jobs know the model by. Change it whenever its scores change. Without
+        one, each start counts as another model.
     """
     with listening(settings := settings or ServeSettings()) as listener:
-        run(load_scorer(model), listener, settings, uuid.uuid4().hex[:12])
+        run(load_scorer(model), listener, settings, name or uuid.uuid4().hex[:12])
 
 
 def listening(settings: ServeSettings) -> socket.socket:

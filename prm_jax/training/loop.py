@@ -55,7 +55,7 @@ def train(
     trained, summary = run(model, loss, feed, settings, folder)
     summary["epochs"] = feed.steps * settings.batch_size / len(examples)
     summary |= {"data": examples.counts, "validation_data": held_out.counts if held_out else {}}
-    return Trained(trained, summary)
+    return Trained(dataclasses.replace(trained, chats=False), summary)
 
 
 def run(

@@ -33,6 +33,13 @@ def test_the_figures_are_means_over_problems(cli, tmp_path):
         assert "| repeat " in cli("probe", *flags)[1]
 
 
+def test_a_wrong_answer_is_not_changed_into_the_right_one():
+    rows = [Solution("P", ("Add.", f"The answer is {x}."), gold_answer="284") for x in (283, 284)]
+    changed = prm_jax.probe(ByLength(), rows)["changes"]["change_answer"]
+    assert changed["solutions"] == 1
+    assert changed["sum"]["change"] == {"value": 0, "low": None, "high": None}
+
+
 def test_most_real_solutions_can_have_their_answer_changed(public_data):
     pool = prm_jax.read(public_data / "pools/math500_100x16_llama3.1-8b.jsonl")[::16]
     changed = [(x, Solution(x.problem, CHANGES["change_answer"](x))) for x in pool]

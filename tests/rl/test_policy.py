@@ -1,6 +1,7 @@
 import dataclasses
 import itertools
 import signal
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -111,8 +112,26 @@ def test_a_policy_learns_what_is_rewarded_and_leaves_its_start_alone():
     assert mean_score(policy) > before + 0.2 and mean_score(model) == before
     with pytest.raises(UserError, match="needs a gold answer"):
         prm_jax.train_policy(model, problems, "answer", sampling=SAMPLING)
+    unread = SimpleNamespace(score=list)
+    with pytest.raises(UserError, match="needs step scores"):
+        prm_jax.train_policy(model, problems, "sum", unread, settings, steps, SAMPLING)
     with pytest.raises(UserError, match="needs a reward model"):
         prm_jax.train_policy(model, problems, "sum")
+
+
+def test_a_policy_that_was_asked_in_chat_is_asked_so_again(tmp_path):
+    writer().save(tmp_path / "start")
+    (tmp_path / "start/chat_template.jinja").write_text("[{{ messages[0].content }}]")
+    chat, settings = (
+        dataclasses.replace(SAMPLING, prompt="chat"),
+        PolicySettings(samples=2, problems=1),
+    )
+    policy = prm_jax.train_policy(
+        tmp_path / "start", PROBLEMS[:1], settings=settings, sampling=chat
+    )
+    policy.save(tmp_path / "policy")
+    prompts = [prm_jax.load_generator(tmp_path / x).settings.prompt for x in ("start", "policy")]
+    assert prompts == ["auto", "chat"]
 
 
 @pytest.mark.parametrize(("rank", "mesh"), [(0, {}), (2, {"data": 2, "fsdp": 2})])

@@ -45,12 +45,10 @@ def test_growing_solutions_score_as_whole_ones_and_each_step_is_computed_once(ma
 def test_a_search_asks_a_server_for_one_step_at_a_time():
     def answer(body):
         given = body["messages"][1]["content"] if len(body["messages"]) > 1 else ""
-        assert body["stop"] == ["\n\n"] and body["max_tokens"] == min(
-            8, 12 - 3 * given.count("\n\n")
-        )
-        if given.count("\n\n") < 2:
-            return completion("xy"[bool(given)] * (1 + body["seed"] % 5))
-        return completion("The answer is 7.") if body["seed"] % 2 else completion("", tokens=1)
+        assert body["stop"] == ["\n\n"] and body["max_tokens"] <= 12 - 3 * given.count("\n\n")
+        texts = ["x" * (1 + body["seed"] % 5), "The answer is near.", "The answer is 7.", ""]
+        text = texts[given.count("\n\n")]
+        return completion(text, tokens=3 if text else 1)
 
     settings, sampling = (
         SearchSettings(n=8, width=4, max_step_tokens=8),
@@ -61,8 +59,8 @@ def test_a_search_asks_a_server_for_one_step_at_a_time():
         found = prm_jax.search(
             generator, ByLength(), [Solution("P", gold_answer="7")], settings, sampling
         )
-    asked = [body["messages"][1:] for _, _, body in server.requests]
     firsts = sorted(1 + body["seed"] % 5 for _, _, body in server.requests[:8])
-    assert len(asked) == 24 and {len(x[0]["content"]) - 2 for x in asked[8:16]} == set(firsts[:2])
-    assert {(len(one.steps), one.correct) for one in found} == {(3, True), (2, False)}
-    assert found[0].extra["search_tokens"] == 48 + sum(3 if x.correct else 1 for x in found)
+    continued = {len(body["messages"][1]["content"]) - 2 for _, _, body in server.requests[8:16]}
+    assert continued == set(firsts[:2]) and len(server.requests) == 5 * 8
+    assert {(len(one.steps), one.correct) for one in found} == {(3, True)}
+    assert (found[0].extra["generated_tokens"], found[0].extra["search_tokens"]) == (10, 8 * 13)

@@ -7,12 +7,16 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import prm_jax
 from prm_jax import Solution, UserError
 from prm_jax.client import ServedScorer
+from prm_jax.data.spans import step_spans
+from prm_jax.data.steps import cut_steps
 from prm_jax.supervision import Readout
-from tests.mock_server import mock_server
+from tests.mock_server import completion, mock_server
 from tests.served import ByLength, ask, served
 from tests.tiny import B, tiny_model, writer
 
@@ -67,6 +71,7 @@ def test_a_leaderboard_takes_an_address(serving, tmp_path, blank_figures):
         ("  One.\r\nTwo.\r\n\r\nThré 🙂.\r\n", ["One.\r\nTwo.", "Thré 🙂."]),
         ('["a", "b"]', ['["a", "b"]']),
         ("a\n\na\n\na", ["a", "a", "a"]),
+        ("a\r\r\nb\n\n\rc", ["a\r\r\nb", "c"]),
         ("", []),
     ],
 )
@@ -82,6 +87,7 @@ def test_chats_are_read_and_given_steps_are_kept(serving):
     scorer = ByLength()
     prompt = [{"role": "system", "content": "Be good."}, {"role": "user", "content": "P"}]
     chat = {"problem": prompt, "solution": [{"role": "assistant", "content": "a\nb"}]}
+    chat["solution"].append({"role": "tool", "content": "3"})
     first, second = ask(serving(scorer), [chat, ROW])[1]["solutions"]
     assert first["steps"] == ["a", "b"] and scorer.batches[0][0].problem == "P"
     assert second == ROW | {"spans": [[0, 1], [3, 6]], "step_scores": [0.5, 0.25], "score": 0.25}
@@ -109,6 +115,20 @@ def test_a_bad_request_gets_its_cause(serving, body, status, cause):
     found, reply = ask(url, body)
     assert found == status and cause in reply["error"] and "secret" not in reply["error"]
     assert ask(url, [ROW])[0] == 200
+
+
+@given(st.text("ab1. \r\n$", max_size=30), st.sampled_from(["", "\n", "a", "\r"]))
+def test_every_step_of_a_text_has_a_span(text, split):
+    steps = cut_steps(text, split)
+    found = [text[start:end].replace("\r", "") for start, end in step_spans(text, steps)]
+    assert found == [step.replace("\r", "") for step in steps]
+
+
+def test_a_judge_that_answers_nothing_is_an_error(serving):
+    with mock_server(answer=lambda body: completion("")) as server:
+        judge = prm_jax.load_judge(prm_jax.ServerSettings(server.url, retries=0))
+        status, reply = ask(serving(judge), [ROW])
+    assert status == 500 and "answered none" in reply["error"]
 
 
 def test_a_body_of_unstated_length_meets_the_limit_too(serving):

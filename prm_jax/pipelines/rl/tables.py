@@ -82,4 +82,6 @@ def _rows(
     estimate = evaluation.difference_estimate if is_difference else estimate
     parts: list[tuple[int | str, np.ndarray]] = [*by_seed.items()]
     parts += [(ALL_SEEDS, np.stack([*by_seed.values()]))] if by_seed else []
-    return [Result(arm, seed, x, metric, *estimate(values)) for seed, values in parts]
+    rows = [Result(arm, seed, x, metric, *estimate(values)) for seed, values in parts]
+    is_exact = (x, metric) == (0, "divergence")
+    return [row._replace(low=None, high=None) for row in rows] if is_exact else rows
