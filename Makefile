@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 LAYERS ?= 28
 
-.PHONY: install demo test test-gpu lint wheel parity bench compile-gpu
+.PHONY: install demo test test-gpu lint wheel parity bench results compile-gpu
 .DEFAULT_GOAL := demo
 
 install: .venv/installed
@@ -38,6 +38,9 @@ parity: install .venv-parity/installed
 
 bench: install .venv-parity/installed
 	$(BIN)/python -m benchmarks.speed $(FLAGS)
+
+results: install
+	$(BIN)/python -m benchmarks.results $(FLAGS)
 
 .venv-parity/installed: requirements-parity.txt
 	$(PYTHON) -m venv .venv-parity

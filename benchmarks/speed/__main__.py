@@ -8,8 +8,6 @@ import dataclasses
 import functools
 import json
 import os
-import platform
-import re
 import statistics
 import sys
 import tempfile
@@ -22,6 +20,7 @@ import numpy as np
 import psutil
 from absl import app, flags, logging
 
+from benchmarks.processor import processor
 from benchmarks.speed import inputs
 from benchmarks.speed.timing import Figures, Setup
 from prm_jax.errors import UserError, unknown_name
@@ -101,15 +100,6 @@ def main(_: Sequence[str]) -> None:
             files.write_text(out.with_stem(f"{out.stem}-details"), json.dumps(details, indent=2))
 
 
-def _processor() -> str:
-    """Its name and numbers, since a virtual machine may be told little more than the maker."""
-    info = Path("/proc/cpuinfo")
-    first = info.read_text(encoding="utf-8").partition("\n\n")[0] if info.exists() else ""
-    fields = re.findall(r"^(model name|cpu family|model)\s*: (.*)", first, re.MULTILINE)
-    named = ", ".join(f"{key} {value}" for key, value in fields) or platform.processor()
-    return f"{os.cpu_count()} cores: {named or platform.machine()}"
-
-
 def _prepared(name: str, setup: Setup, folder: Path) -> Setup:
     source = Path(_DATA.value, inputs.FILES[_PART_OF.get(name, name)])
     if not source.exists():
@@ -154,7 +144,7 @@ def _in_new_process(python: str, module: str, setup: Setup) -> Figures:
         if process.returncode:
             log.seek(0)
             raise UserError(f"{module} failed at {setup.task}:\n{log.read()[-3000:]}")
-        return {"peak_bytes": peak, "processor": _processor()} | json.load(result)
+        return {"peak_bytes": peak, "processor": processor()} | json.load(result)
 
 
 _once = functools.cache(_in_new_process)  # Our training stands beside two peers.
