@@ -50,7 +50,8 @@ def rewrite(page: Path, workdir: Path, stamp: str, only: str = "") -> None:
         ((_, findings),) = report(place["flags"]).outcomes
         (table,) = (one for one in findings.tables if one.name == place["name"])
         if place["kind"] == "figure":
-            figures[file := f"{table.name}.png"] = (workdir / file).read_bytes()
+            file = f"{table.name}.png"
+            figures[file] = (workdir / file).read_bytes()
             blocks = [f"![{escaping.markdown(table.title)}]({file})"]
         else:
             blocks = tables.markdown(table)[: len(grids.measured(table))]

@@ -5,7 +5,9 @@ import pytest
 import prm_jax
 from prm_jax.pipelines import running
 from prm_jax.pipelines.config import load_config
+from prm_jax.tasks import arithmetic
 from tests.served import ByLength, served
+from tests.tiny import tiny_model
 
 QUICK = {"train.optimizer": "adamw", "generator.train.optimizer": "adamw"}
 OWN = """
@@ -65,3 +67,37 @@ def test_smoke_reports_the_reward_beside_the_truth(tmp_path, blank_figures):
     (job,) = tmp_path.glob("jobs/train-policy-process_sum-seed0-*")
     for row in map(json.loads, (job / "solutions.jsonl").read_text().splitlines()):
         assert row["policy_reward"] == pytest.approx(sum(1 / (1 + len(x)) for x in row["steps"]))
+
+
+@pytest.mark.parametrize("scale", ["real", "full"])
+def test_larger_scales_with_stand_ins(tmp_path, scale, blank_figures):
+    tiny_model().save(tmp_path / "backbone")
+    for split in ("train", "test"):
+        made = arithmetic.make_problems(arithmetic.TaskSettings(), split, 24, 0)
+        written = arithmetic.write_solutions(made, arithmetic.Mistakes(0.1, 0.1), 0)
+        prm_jax.write_solutions(tmp_path / f"{split}.jsonl", written)
+        rows = ({"question": x.text, "answer": f"So.\n#### {x.gold_answer}"} for x in made)
+        (tmp_path / f"gsm8k_{split}.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    prefix = "gsm8k_" if scale == "real" else ""
+    keys = {
+        "model.pretrained": tmp_path / "backbone",
+        **{f"data.{split}": tmp_path / f"{split}.jsonl" for split in ("train", "test")},
+        **{f"task.{split}": tmp_path / f"{prefix}{split}.jsonl" for split in ("train", "test")},
+        "task.validation_fraction": 0.2,
+        "pools.test_problems": 2,
+        "generator.shots": 0,
+        "learning_rates": 1e-3,
+        "policy.sample.max_tokens": 8,
+        "rl.problems": 2,
+        "rl.samples": 4,
+        "runtime.fsdp": 1,
+        "runtime.data": 1,
+        "noise.arm": "",
+    }
+    for section in ("train", "generator.train", "policy.train"):
+        small = {"steps": 1, "row_length": 128, "frozen_layers": 1, "optimizer": "adamw"}
+        keys |= {f"{section}.{key}": value for key, value in small.items()}
+    assert running.plan(load_config(f"rl:{scale}", keys)).jobs  # With every arm.
+    results = prm_jax.run(f"rl:{scale}", tmp_path / "run", keys | {"arms": "process_sum"})
+    assert {row["x"] for row in results.table("rl")} == {0, 1}
+    assert "sound" not in {row["metric"] for row in results.rows}
