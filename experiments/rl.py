@@ -107,7 +107,7 @@ def tables(jobs: Jobs, measured: Measurements) -> Iterator[Table]:
         "hacking", "The reward that the policy sees, and the truth", rows, "updates", **curves
     )
     rows = [row for arm in arms for row in policies.against_divergence(arm, arms[arm], _WATCHED)]
-    title = "The same against divergence from the start"
+    title, curves["log_x"] = "The reward and the truth, by divergence from the start", True
     yield Table("hacking_by_divergence", title, rows, "divergence", figure_only=True, **curves)
     yield _label_noise(jobs, measured)
 

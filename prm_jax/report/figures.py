@@ -173,8 +173,10 @@ def _x_axis(axes: Axes, table: Table, xs: Sequence[float], scale: int) -> None:
     if table.diagonal:
         axes.plot([0, 1], [0, scale], color="#888888", linewidth=1, zorder=1)
         ticks = [0, 0.2, 0.4, 0.6, 0.8, 1]
-    elif table.figure_only and not table.log_x:
-        return  # Its xs have no columns to match, so round ticks read better.
+    elif table.figure_only:  # Its xs have no columns to match, so round ticks read better.
+        axes.set_xscale("symlog" if table.log_x else "linear")
+        axes.xaxis.set_major_formatter(lambda x, _: x_text(x, table.x_percent))
+        return
     else:
         log = table.log_x and xs[0] > 0
         axes.set_xscale("log" if log else "linear")

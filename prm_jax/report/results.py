@@ -62,7 +62,8 @@ class Table:
       note: A caption under the table.
       panels: Metrics that are drawn side by side.
       rows: The order of the arms. If it is given, they stay rows however many columns there are.
-      figure_only: Leaves the numbers to the CSV files, as for arms that share no x.
+      figure_only: Leaves the numbers to the CSV files, as for arms that share no x. A
+        logarithmic axis is then linear near 0.
     """
 
     name: str

@@ -17,8 +17,9 @@ USE_MORE = f"set {MEMORY_SHARE}=0.95, since JAX takes only 75% of a GPU's memory
 
 _SHARDING_FLAGS = "spread the weights over devices with --fsdp or --tensor"
 _DECODING_FLAGS = "lower --batch_size or --max_tokens"
+_SCORING_FLAGS = ["lower --batch_tokens or --row_length", _SHARDING_FLAGS, "set --max_length"]
 _FLAGS = {
-    "score": ["lower --batch_tokens or --row_length", _SHARDING_FLAGS, "set --max_length"],
+    **dict.fromkeys(("score", "serve", "probe"), _SCORING_FLAGS),
     "sample": [_DECODING_FLAGS, _SHARDING_FLAGS],
     "label": [_DECODING_FLAGS, _SHARDING_FLAGS],
     "search": ["lower --batch_size, --n or --max_tokens", _SHARDING_FLAGS],
@@ -57,6 +58,7 @@ def keys_that_help(job: Job, spread: str = "") -> list[str]:
     settings, runtime = job.arguments.get("settings"), job.arguments.get("runtime")
     if runtime is None:
         return []
+    is_policy = "credit" in job.arguments
     advice = [spread or "spread the weights over more devices with runtime.fsdp or runtime.tensor"]
     if isinstance(settings, TrainSettings) and not settings.trains_head_only:
         if not runtime.remat:
@@ -64,12 +66,13 @@ def keys_that_help(job: Job, spread: str = "") -> list[str]:
         if settings.micro_batch_size != 1:
             advice.insert(0, "set micro_batch_size=1 in this model's `train` section")
         if "lora" in job.arguments and not job.arguments["lora"].rank:
-            advice.append("train adapters only, with lora.rank=16")
-        advice.append("limit max_length or raise frozen_layers in this model's `train` section")
+            advice.append(f"train adapters only, with {'policy.' * is_policy}lora.rank=16")
+        lengths = "" if is_policy else "limit max_length or "
+        advice.append(f"{lengths}raise frozen_layers in this model's `train` section")
     if hasattr(settings, "batch_tokens") or "scoring" in job.arguments:
         advice.insert(0, "lower score.batch_tokens or score.row_length")
         advice.append("limit score.max_length")
-    if hasattr(settings, "max_tokens"):
+    if hasattr(settings, "max_tokens") or is_policy:
         advice.insert(0, "lower batch_size in this job's `sample` section")
         advice.append("lower max_tokens in this job's `sample` section")
     if "search_settings" in job.arguments:
