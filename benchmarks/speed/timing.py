@@ -50,7 +50,7 @@ class Setup:
     heads: int = 20
     head_problems: int = 16
     callers: int = 32
-    served_problems: int = 8
+    served_problems: int = 4
 
     @property
     def overlaps(self) -> bool:
