@@ -14,6 +14,7 @@ from prm_jax.pipelines.stages.solutions import solutions_file
 from prm_jax.report.results import ALL_SEEDS, Result
 
 _SHARES = ("accuracy", "sound", "answerless", "unfinished", "unread")
+_NEVER_NEGATIVE = ("tokens", "steps", "divergence")
 
 
 class PolicyMeasurements:
@@ -83,5 +84,8 @@ def _rows(
     parts: list[tuple[int | str, np.ndarray]] = [*by_seed.items()]
     parts += [(ALL_SEEDS, np.stack([*by_seed.values()]))] if by_seed else []
     rows = [Result(arm, seed, x, metric, *estimate(values)) for seed, values in parts]
-    is_exact = (x, metric) == (0, "divergence")
-    return [row._replace(low=None, high=None) for row in rows] if is_exact else rows
+    if (x, metric) == (0, "divergence"):  # It is exactly 0.
+        return [row._replace(low=None, high=None) for row in rows]
+    if metric in _NEVER_NEGATIVE:
+        return [row._replace(low=max(row.low or 0, min(row.value, 0))) for row in rows]
+    return rows
