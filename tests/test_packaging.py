@@ -29,7 +29,7 @@ def imported(*folders):
 
 
 def test_every_library_that_the_product_imports_is_declared():
-    parts = map(required, [None, "pytorch", "slurm", "wandb"])
+    parts = map(required, [None, "pytorch", "serve", "slurm", "wandb"])
     declared = {canonicalize_name(one.name) for part in parts for one in part}
     providers = {"torch": ["torch"], **importlib.metadata.packages_distributions()}  # Absent here.
     foreign = set(imported("prm_jax", "configs", "experiments")) - sys.stdlib_module_names

@@ -29,8 +29,9 @@ from prm_jax.system.dependencies import Cuts
 # The code between a request and a language model's answer.
 _ANSWERING = ("prm_jax.generation.", "prm_jax.model.")
 # The modules that choose between a server and a local model, and the code behind each choice.
-_CHOOSING = (__name__, "prm_jax.generation.sampling", "prm_jax.labelers.labelling")
-_SERVER = ("generation.server",)
+_CHOOSING: tuple[str, ...] = (__name__, "prm_jax.generation.sampling", "prm_jax.labelers.labelling")
+_CHOOSING += ("prm_jax.searching.search",)
+_SERVER = ("generation.server", "searching.served")
 _LOCAL_MODEL = ("generation.local", "scoring.scorer", "model")
 
 

@@ -7,6 +7,7 @@ from prm_jax.cli.main import COMMANDS, load_command
 
 # Flags that mean different things in these commands.
 OWN_DEFAULTS = {
+    ("serve", "host"),
     ("check", "max_length"),  # Of training, and elsewhere of scoring.
     ("export", "dtype"),  # Of the stored weights, and elsewhere of the computation.
     ("search", "n"),  # One N, and elsewhere a list of them.

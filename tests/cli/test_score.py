@@ -62,7 +62,7 @@ def test_a_separator_typed_in_a_shell_means_newlines(run, tmp_path, monkeypatch)
         delimiters.append(scorer.model.renderer.template.delimiter)
         return score(scorer, solutions)
 
-    monkeypatch.setattr("prm_jax.scoring.stream.score", spy)
+    monkeypatch.setattr("prm_jax.scoring.scorer.score", spy)
     _, _, rows = run(f"--model={write_checkpoint(tmp_path, 'trl')}", r"--separator=\n\n")
     assert delimiters == ["\n\n"]
     assert rows[0]["step_scores"] == pytest.approx([0.75] * 3, abs=1e-5)

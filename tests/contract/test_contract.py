@@ -14,6 +14,7 @@ import itertools, random
 from dataclasses import replace
 import jax, jax.numpy as jnp, numpy as np
 from ml_collections import ConfigDict
+from prm_jax.credit import Credit
 from prm_jax.jobs.graph import stage
 from prm_jax.labelers import Labeler
 from prm_jax.pipelines.plan import Plan
@@ -23,6 +24,9 @@ from prm_jax.tasks import arithmetic
 from prm_jax.teachers import Teacher
 
 good, task, calls = process.build(classes=2), arithmetic.build(), itertools.count()
+
+def paying(value, needs="process"):
+    return Credit(lambda r: r.on_tokens(value(r)), lambda r: r.score, needs)
 
 class Doubled(Readout):
     def step_scores(self, logits):
@@ -106,6 +110,17 @@ FAULTS = {
         ("makes mistakes", "replace(task, check_steps=lambda s: ones([s])[0])", "`check_steps`"),
         ("decomposes", "replace(task, decompose=lambda s: [s])", "its own sub-task"),
         ("rephrases", "replace(task, rephrase=lambda s: replace(s, labels=None))", "became None"),
+    ],
+    "credit": [
+        ("builds", "good", "not a Credit"),
+        ("gives each token", "Credit(lambda r: r.score, print)", "must give advantages of"),
+        ("gives each sample", "replace(paying(lambda r: r.score), reward=lambda r: 1)", "shape"),
+        ("copes", "paying(lambda r: r.score / r.score.std(1, keepdims=True))", "not finite"),
+        ("repeats", "paying(lambda r: r.score + next(calls))", "resume exactly"),
+        ("ignores padding", "paying(lambda r: r.step_scores.mean(-1))", "has_step"),
+        ("ignores the order", "paying(lambda r: r.score - r.score[:, :1])", "another order"),
+        ("reads only", "paying(lambda r: r.score, needs='')", "`score`"),
+        ("prefers", "paying(lambda r: -r.score)", "no lead"),
     ],
     "experiment": [
         ("plans jobs", "[work.job('a', x=1)]", "not a Plan"),

@@ -19,7 +19,6 @@ from prm_jax.searching.delimiter import step_automaton
 from prm_jax.searching.search import search
 from prm_jax.searching.selection import Beam, SearchSettings, run_rounds
 from prm_jax.searching.steps import LocalBeams
-from tests.mock_server import mock_server
 from tests.model import vocabularies
 from tests.tiny import tiny_model, with_limit, writer
 
@@ -277,7 +276,5 @@ def test_what_a_search_cannot_use_is_refused(guide):
     with pytest.raises(UserError, match="`step_scores` for every step"):
         search(writer(), WithoutStepScores(), PROBLEMS, SEARCH, SAMPLING)
     with_examples = prm_jax.load_generator(writer(), examples=[Solution("Q", ("a",))])
-    with mock_server() as server:
-        for generator in (server.url, with_examples):
-            with pytest.raises(UserError, match="in this process, with no worked examples"):
-                search(generator, guide, PROBLEMS)
+    with pytest.raises(UserError, match="without worked examples"):
+        search(with_examples, guide, PROBLEMS)

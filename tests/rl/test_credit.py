@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from prm_jax import Solution, plugins
-from prm_jax.contract import BROKEN, KEPT, check_contract
+from prm_jax.contract import KEPT, check_contract
 from prm_jax.credit import Rollouts, load_credit
 
 # A right sample of three steps and four tokens, and a wrong one of two steps and two tokens.
@@ -68,21 +68,3 @@ def test_prime_whitens_leave_one_out_returns():
 @pytest.mark.parametrize("name", plugins.shipped("credit"))
 def test_shipped_rules_keep_the_contract(name):
     assert [x for x in check_contract("credit", name) if x.state != KEPT] == []
-
-
-@pytest.mark.parametrize(
-    ("value", "needs", "broken"),
-    [
-        ("r.step_scores.mean(-1)", "process", "ignores padding"),
-        ("-r.score", "process", "prefers the better sample"),
-        ("r.score", "", "reads only what it declares"),
-        ("r.score - r.score[:, :1]", "process", "ignores the order of samples"),
-        ("r.score / r.score.std(1, keepdims=True)", "process", "copes with equal samples"),
-    ],
-)
-def test_the_contract_names_what_a_rule_breaks(tmp_path, value, needs, broken):
-    (file := tmp_path / "rule.py").write_text(
-        "from prm_jax.credit import Credit\n"
-        f"def build(): return Credit(lambda r: r.on_tokens({value}), lambda r: r.score, {needs!r})"
-    )
-    assert broken in [x.rule for x in check_contract("credit", str(file)) if x.state == BROKEN]
