@@ -29,8 +29,8 @@ from prm_jax.system.dependencies import Cuts
 # The code between a request and a language model's answer.
 _ANSWERING = ("prm_jax.generation.", "prm_jax.model.")
 # The modules that choose between a server and a local model, and the code behind each choice.
-_CHOOSING: tuple[str, ...] = (__name__, "prm_jax.generation.sampling", "prm_jax.labelers.labelling")
-_CHOOSING += ("prm_jax.searching.search",)
+# They lack the package's name, since a module that a string names in full counts as used.
+_CHOOSING = ("pipelines.resources", "generation.sampling", "labelers.labelling", "searching.search")
 _SERVER = ("generation.server", "searching.served")
 _LOCAL_MODEL = ("generation.local", "scoring.scorer", "model")
 
@@ -41,7 +41,7 @@ def unopened(job: Job) -> Cuts:
     has_model = job.uses_devices and (names_model or not job.asks_server)
     idle = ("labelers.loading", *_SERVER * (not job.asks_server), *_LOCAL_MODEL * (not has_model))
     idle += ("scoring.loading",) * ("judging" not in job.arguments)
-    return tuple((start, f"prm_jax.{module}") for start in _CHOOSING for module in idle)
+    return tuple((f"prm_jax.{start}", f"prm_jax.{end}") for start in _CHOOSING for end in idle)
 
 
 def as_backbone(model: Backbone | Path) -> Backbone:
