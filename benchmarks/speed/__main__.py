@@ -121,7 +121,7 @@ def _both_sides(name: str, setup: Setup) -> dict[str, Figures]:
             sides[side] = _once(sys.executable if side == "ours" else _PEER.value, side, own)
     scores = [side.pop("step_scores", None) for side in sides.values()]
     if all(scores):
-        sides["ours"]["largest_difference"] = float(np.abs(np.subtract(*scores)).max())
+        sides["ours"]["largest_difference"] = float(np.abs(np.diff(np.array(scores), axis=0)).max())
     if name != "sample" and sides["ours"]["useful"] != sides["peer"]["useful"]:
         raise UserError(f"The two sides of {name} did not do the same work: {sides}")
     return sides
