@@ -103,7 +103,7 @@ class CachedGenerator(abc.ABC):
         return True
 
     def _answers(
-        self, requests: list[Any], count: int, seed: int, greedy: bool
+        self, requests: list[Any], count: int, seed: int, greedy: bool, tells_of_cuts: bool = True
     ) -> list[list[Answer]]:
         """Returns `count` answers a request, less those that failed."""
         if not isinstance(seed, numbers.Integral):
@@ -123,7 +123,9 @@ class CachedGenerator(abc.ABC):
                 self._generate(wanted, greedy)
             for key, new in self._read({one.key: one.request for one in wanted}, count).items():
                 known[key] |= new
-        self._count([x for answers in known.values() for x in answers.values()], len(known) * count)
+        found = [answer for answers in known.values() for answer in answers.values()]
+        if (cut := self._count(found, len(known) * count)) and tells_of_cuts:
+            _log.info(f"{cut:,} of {len(found):,} answers reached max_tokens unfinished.")
         return [[answer for _, answer in sorted(known[key].items())] for key in keys]
 
     def _read(self, requests: dict[bytes, Any], count: int) -> dict[bytes, dict[int, Answer]]:
@@ -151,13 +153,14 @@ class CachedGenerator(abc.ABC):
             keys.append(hashlib.sha256(f"{shared} {seen[text]} {text}".encode()).digest()[:16])
         return keys
 
-    def _count(self, answers: list[Answer], asked: int) -> None:
+    def _count(self, answers: list[Answer], asked: int) -> int:
+        """Adds the answers to the counts, and returns how many were cut off."""
         self.generated_tokens += sum(answer.tokens or 0 for answer in answers)
         if uncounted := sum(answer.tokens is None for answer in answers):
             _log.warning(f"The server gave no token count for {uncounted:,} answers: they count 0.")
-        if cut := sum(not answer.finished for answer in answers):
-            _log.info(f"{cut:,} of {len(answers):,} answers reached max_tokens unfinished.")
+        cut = sum(not answer.finished for answer in answers)
         self.counts.update(answers=asked, failed_answers=asked - len(answers), cut_answers=cut)
+        return cut
 
     def _continued(self, start: Solution, answers: list[Answer]) -> list[Solution]:
         extra = {key: value for key, value in start.extra.items() if key not in _NOT_INHERITED}

@@ -27,6 +27,7 @@ from prm_jax.system.bars import progress_bar
 _log = logging.getLogger(__name__)
 _MOST_CAUSES = 3
 _TOP_TOKENS = 20  # The most that OpenAI's API and, by default, vLLM report.
+_TOKENS_TO_END = 3  # An end token may follow a line break.
 _GRACE_SECONDS = 5  # For open requests after a signal, since they are paid for.
 _CONTINUE = (
     "These steps are written already. Take them as they are, and write only those that follow."
@@ -76,7 +77,19 @@ class ServerGenerator(CachedGenerator):
             body: Body = self._prompt(start) | {"max_tokens": limit}
             body["stop"] = [self._delimiter, *body.get("stop", ())]
             requests.append(body | ({MAY_END: True} if start.steps else {}))
-        return [some[0] if some else None for some in self._answers(requests, 1, seed, False)]
+        return self._one_each(requests, seed)
+
+    def endings(self, starts: Sequence[Solution], seed: int) -> list[Answer | None]:
+        """Returns the first few tokens after each start's last character.
+
+        A delimiter there would push a model that has ended into another step.
+        """
+        more = {"max_tokens": _TOKENS_TO_END, MAY_END: True}
+        return self._one_each([self._prompt(x, is_closed=False) | more for x in starts], seed)
+
+    def _one_each(self, requests: list[Body], seed: int) -> list[Answer | None]:
+        answers = self._answers(requests, 1, seed, greedy=False, tells_of_cuts=False)
+        return [some[0] if some else None for some in answers]
 
     @property
     def identity(self) -> Any:
@@ -101,8 +114,9 @@ class ServerGenerator(CachedGenerator):
     def _to_solve(self, start: Solution) -> Body:
         return self._prompt(start) | ({MAY_END: True} if start.extra.get(MAY_END) else {})
 
-    def _prompt(self, start: Solution) -> Body:
+    def _prompt(self, start: Solution, is_closed: bool = True) -> Body:
         prefix = prompts.written(start.steps, self._delimiter)
+        prefix = prefix if is_closed else prefix.removesuffix(self._delimiter)
         if self._server.endpoint == "completions":
             problem = prompts.few_shot(start.problem, self._examples, self._delimiter)
             stop = {"stop": [prompts.NEXT_PROBLEM]} if self._examples else {}

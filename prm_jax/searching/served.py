@@ -9,8 +9,6 @@ from prm_jax.grading import extract_answer
 from prm_jax.records import Solution
 from prm_jax.searching.selection import Beam, SearchSettings
 
-_TOKENS_TO_END = 3  # The end token may follow a line break.
-
 
 class ServedBeams:
     """The beams of a batch of problems. Each step is one request, which stops at the delimiter.
@@ -62,8 +60,7 @@ class ServedBeams:
             for row, beam in self._beams.items()
             if beam.status == "open" and extract_answer(beam.steps[-1])
         }
-        limits = [_TOKENS_TO_END] * len(starts)
-        answers = self._generator.next_steps(list(starts.values()), limits, self._seed)
+        answers = self._generator.endings(list(starts.values()), self._seed)
         for row, answer in zip(starts, answers, strict=True):
             beam, spent = self._beams[row], answer and answer.tokens or 0
             self._beams[row] = beam = beam._replace(new_tokens=beam.new_tokens + spent)

@@ -45,10 +45,12 @@ def test_growing_solutions_score_as_whole_ones_and_each_step_is_computed_once(ma
 def test_a_search_asks_a_server_for_one_step_at_a_time():
     def answer(body):
         given = body["messages"][1]["content"] if len(body["messages"]) > 1 else ""
+        if "stop" not in body:  # Like a real model, it ends only if no delimiter pushes it on.
+            ends = given.endswith("is 7.")
+            return completion("", tokens=1) if ends else completion("\n\nSo", 3, "length")
         assert body["stop"] == ["\n\n"] and body["max_tokens"] <= 12 - 3 * given.count("\n\n")
-        texts = ["x" * (1 + body["seed"] % 5), "The answer is near.", "The answer is 7.", ""]
-        text = texts[given.count("\n\n")]
-        return completion(text, tokens=3 if text else 1)
+        texts = ["x" * (1 + body["seed"] % 5), "The answer is near.", "The answer is 7.", "More."]
+        return completion(texts[given.count("\n\n")])
 
     settings, sampling = (
         SearchSettings(n=8, width=4, max_step_tokens=8),
