@@ -29,6 +29,15 @@ def is_address(model: object) -> bool:
     return isinstance(model, str) and model.lower().startswith(("http://", "https://"))
 
 
+def is_http(url: str) -> bool:
+    try:
+        parts = urllib.parse.urlsplit(url)
+        is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        return False
+    return bool(is_valid) and url.isprintable() and " " not in url
+
+
 def token() -> str:
     """Returns the token that the environment holds, for a server or for its callers."""
     value = os.environ.get(TOKEN_VARIABLE, "").strip()
@@ -56,12 +65,7 @@ class ServedScorer:
                 "A scorer's address may hold no credentials and no query, because it is stored "
                 f"and shown. Put the token in ${TOKEN_VARIABLE}."
             )
-        try:
-            parts = urllib.parse.urlsplit(self.url)
-            is_valid = is_address(self.url) and parts.hostname and parts.port != 0
-        except ValueError:
-            is_valid = False
-        if not (is_valid and self.url.isascii() and self.url.isprintable()) or " " in self.url:
+        if not (is_address(self.url) and self.url.isascii() and is_http(self.url)):
             raise UserError("A scorer's address must look like http://HOST:PORT, or with https.")
 
     @property

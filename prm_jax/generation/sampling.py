@@ -5,6 +5,7 @@ import logging
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from prm_jax.client import is_address
 from prm_jax.data.readers.gold import same_answer
 from prm_jax.data.splits import problem_key
 from prm_jax.errors import UserError
@@ -64,8 +65,8 @@ def load_generator(
     if not isinstance(settings := settings or SampleSettings(), SampleSettings):
         raise UserError(f"A language model's settings are SampleSettings, not {settings!r:.80}.")
     _check_examples(examples)
-    if isinstance(model, str) and model.lower().startswith(("http://", "https://")):
-        model = ServerSettings(model)
+    if is_address(model):
+        model = ServerSettings(str(model))
     cache = open_cache(cache)
     if isinstance(model, ServerSettings):
         return ServerGenerator(model, settings, cache, examples)

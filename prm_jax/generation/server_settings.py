@@ -6,6 +6,7 @@ import re
 import urllib.parse
 from typing import Literal, get_args
 
+from prm_jax.client import is_http
 from prm_jax.errors import UserError, unknown_name
 
 Endpoint = Literal["chat", "completions"]
@@ -49,7 +50,7 @@ class ServerSettings:
                 "A server's URL may hold no credentials and no query, because it is stored and "
                 f"shown. Put the key in ${self.key_variable}."
             )
-        if self.url and not _is_http(self.url):
+        if self.url and not is_http(self.url):
             raise UserError("A server's URL must look like http://HOST:PORT/v1, or with https.")
         if self.endpoint not in get_args(Endpoint):
             raise unknown_name("endpoint", self.endpoint, get_args(Endpoint))
@@ -65,12 +66,3 @@ class ServerSettings:
         """The URL, with `/v1` added if it has no path."""
         url = self.url.rstrip("/")
         return url if urllib.parse.urlsplit(url).path else f"{url}/v1"
-
-
-def _is_http(url: str) -> bool:
-    try:
-        parts = urllib.parse.urlsplit(url)
-        is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        return False
-    return bool(is_valid) and url.isprintable() and " " not in url

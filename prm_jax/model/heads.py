@@ -196,9 +196,7 @@ def log_ratios(decoder: Decoder, params: Params, tokens: Tokens, at: BxN) -> BxN
 
     def log_probabilities(decoder: Decoder, params: Params) -> BxN:
         hidden = decoder.hidden(params, tokens, jnp.maximum(parent, 0))
-        losses = token_losses(decoder, params)
-        chunks = -map_chunks(losses, decoder.architecture.vocabulary, hidden, ids)
-        return chunks.swapaxes(0, 1).reshape(len(at), -1)[:, : at.shape[1]]
+        return token_log_probabilities(decoder, params, hidden, ids)
 
     plain = dataclasses.replace(decoder, lora=LoraSettings())
     reference = log_probabilities(plain, jax.lax.stop_gradient(reference_of(params)))
@@ -226,6 +224,13 @@ def token_losses(decoder: Decoder, params: Params) -> Callable[[BxNxD, BxN], BxN
     """Returns a function from hidden states and their next tokens to the cross-entropies."""
     logits_of = _sharded_logits(decoder, params)
     return lambda x, ids: optax.softmax_cross_entropy_with_integer_labels(logits_of(x), ids)
+
+
+def token_log_probabilities(decoder: Decoder, params: Params, hidden: BxNxD, ids: BxN) -> BxN:
+    """Returns each token's log-probability, given the state that predicts it."""
+    losses = token_losses(decoder, params)
+    chunks = -map_chunks(losses, decoder.architecture.vocabulary, hidden, ids)
+    return chunks.swapaxes(0, 1).reshape(len(ids), -1)[:, : ids.shape[1]]
 
 
 def _sharded_logits(decoder: Decoder, params: Params) -> Callable[[BxNxD], BxNxV]:

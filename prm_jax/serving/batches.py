@@ -71,10 +71,8 @@ class Batches:
         return batch
 
     async def _answer(self, batch: dict[_Request, list[Solution]]) -> None:
-        solutions, loop = (
-            [one for some in batch.values() for one in some],
-            asyncio.get_running_loop(),
-        )
+        solutions = [one for some in batch.values() for one in some]
+        loop = asyncio.get_running_loop()
         try:
             scored = await loop.run_in_executor(
                 self._thread, score_quietly, self._scorer, solutions

@@ -73,9 +73,8 @@ def _read_row(row: Any, split: str, origin: str) -> Asked:
         spans = [(start, start + len(step)) for start, step in zip(starts, steps, strict=False)]
     else:
         raise UserError("`steps` must be a list of texts. Give a whole text as `solution`")
-    "".join(
-        [problem, *steps]
-    ).encode()  # JSON can spell a lone surrogate, which no tokenizer takes.
+    # JSON can spell a lone surrogate, which no tokenizer takes. This raises an error for one.
+    "".join([problem, *steps]).encode()
     return Asked(row, Solution(problem, tuple(steps), origin=origin), spans)
 
 

@@ -139,6 +139,13 @@ class Checkpoints:
         (self._folder / str(step)).rename(self._folder / f"damaged-{step}")
 
 
+def shapes_of(arrays: Any) -> Any:
+    """Returns the shapes and shardings with which these arrays are to be restored."""
+    return jax.tree.map(
+        lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=x.sharding), arrays
+    )
+
+
 def discard_checkpoints(run: Path) -> None:
     """Deletes a run's checkpoints, once its result is stored elsewhere. All hosts call it."""
 

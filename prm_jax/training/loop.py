@@ -19,7 +19,7 @@ from prm_jax.model.lora import is_projection
 from prm_jax.model.model import Model
 from prm_jax.system import hosts, stopping
 from prm_jax.training.batches import Examples
-from prm_jax.training.checkpoints import CHECKPOINTS, Checkpoints
+from prm_jax.training.checkpoints import CHECKPOINTS, Checkpoints, shapes_of
 from prm_jax.training.feeds import Feed, FixedFeed, not_finite
 from prm_jax.training.metrics import MetricLog
 from prm_jax.training.settings import TrainSettings
@@ -79,7 +79,7 @@ def run(
     with contextlib.ExitStack() as stack:
         step, state, checkpoints = 0, None, None
         if folder:
-            shapes = _beside(updater.state_shapes(params), jax.tree.map(_shape, feed.state))
+            shapes = _beside(updater.state_shapes(params), shapes_of(feed.state))
             checkpoints = Checkpoints(folder / CHECKPOINTS, shapes)
             step, state = stack.enter_context(contextlib.closing(checkpoints)).resume()
             if state and feed.state is not None:
@@ -156,10 +156,6 @@ def run(
 def _beside(state: State, of_feed: Any) -> State:
     """Returns what a checkpoint holds: the state, with any of the feed beside the optimiser's."""
     return state if of_feed is None else state._replace(optimizer=(state.optimizer, of_feed))
-
-
-def _shape(array: jax.Array) -> jax.ShapeDtypeStruct:
-    return jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=array.sharding)
 
 
 def _reasons_to_save(due_at: float, stop: stopping.Request) -> tuple[bool, int]:

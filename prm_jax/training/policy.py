@@ -98,9 +98,7 @@ def log_probabilities(
 ) -> BxL:
     """Returns each token's log-probability under sampling at that temperature."""
     hidden = decoder.hidden(params, tokens, parent) / temperature  # The head has no bias.
-    losses, ids = heads.token_losses(decoder, params), jnp.asarray(tokens.ids)
-    chunks = heads.map_chunks(losses, decoder.architecture.vocabulary, hidden, ids)
-    return -chunks.swapaxes(0, 1).reshape(len(ids), -1)[:, : ids.shape[1]]
+    return heads.token_log_probabilities(decoder, params, hidden, jnp.asarray(tokens.ids))
 
 
 class PackedSamples:

@@ -10,7 +10,6 @@ import os
 import signal
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 import filelock
 import jax
@@ -35,7 +34,7 @@ from prm_jax.supervision import Head, Supervision, load_supervision
 from prm_jax.system import dependencies, files, stopping
 from prm_jax.training import frozen, loop, rationales
 from prm_jax.training.batches import Examples, held_out_examples
-from prm_jax.training.checkpoints import Checkpoints, discard_checkpoints
+from prm_jax.training.checkpoints import Checkpoints, discard_checkpoints, shapes_of
 from prm_jax.training.reward import RewardLoss, as_predictions, reward_examples
 from prm_jax.training.settings import TrainSettings
 from prm_jax.training.update import State
@@ -144,10 +143,7 @@ def _run_once(
     run: Callable[[Path], Model], start: Model, settings: TrainSettings, folder: Path
 ) -> Model:
     """Returns the run's model. A finished run keeps its trained weights in place of checkpoints."""
-    shapes: dict[str, Any] = {
-        path: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=x.sharding)
-        for path, x in start.split(settings.frozen_layers)[0].items()
-    }
+    shapes = shapes_of(start.split(settings.frozen_layers)[0])
     with contextlib.closing(Checkpoints(folder / "weights", State(shapes, ()))) as weights:
         if finished := weights.resume()[1]:
             model = dataclasses.replace(start, params=start.params | finished.params)

@@ -19,13 +19,8 @@ _TOKENS_A_STEP = 50
 _PASSED_ON = {"take_half": 0.5, "decompose_tasks": 2.5} | dict.fromkeys(
     (
         *("score_solutions", "score_served", "judge_solutions", "label_solutions"),
-        *(
-            "derive_outcomes",
-            "write_judge_lessons",
-            "choose_tasks",
-            "label_steps",
-            "rephrase_tasks",
-        ),
+        *("derive_outcomes", "write_judge_lessons"),
+        *("choose_tasks", "label_steps", "rephrase_tasks"),
     ),
     1,
 )
