@@ -1,5 +1,6 @@
 """Scores the steps of solutions: the `Scorer` interface, and a reward head that implements it."""
 
+import contextlib
 import dataclasses
 import functools
 import itertools
@@ -182,11 +183,18 @@ def score_counting(scorer: Scorer, solutions: Iterable[Solution]) -> tuple[list[
 
 
 def score_quietly(scorer: Scorer, solutions: Iterable[Solution]) -> list[Solution]:
-    """Scores without the scorer's warnings, for a caller that asks often and counts for itself."""
+    """Returns the scores of `score_counting`, without the scorer's warnings."""
+    with without_warnings(scorer):
+        return score_counting(scorer, solutions)[0]
+
+
+@contextlib.contextmanager
+def without_warnings(scorer: Scorer) -> Iterator[None]:
+    """For a caller that asks the scorer often, and counts for itself."""
     log, drop = logging.getLogger(type(scorer).__module__), lambda record: False
     log.addFilter(drop)
     try:
-        return score_counting(scorer, solutions)[0]
+        yield
     finally:
         log.removeFilter(drop)
 

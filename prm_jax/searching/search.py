@@ -19,7 +19,8 @@ from prm_jax.scoring.scorer import (
     ScorerLike,
     ScoreSettings,
     load_scorer,
-    score_quietly,
+    score,
+    without_warnings,
 )
 from prm_jax.searching.selection import Beam, SearchSettings, run_rounds
 from prm_jax.searching.served import ServedBeams
@@ -117,7 +118,8 @@ def _score_once(
     texts = [(one.problem, *one.steps) for one in beams]
     new = {text: one for text, one in zip(texts, beams, strict=True) if text not in known}
     # Its warnings would come in every round, and count pruned beams. `search` gives its own.
-    known.update(zip(new, score_quietly(scorer, new.values()), strict=True))
+    with without_warnings(scorer):
+        known.update(zip(new, score(scorer, new.values()), strict=True))
     if any(len(known[text].step_scores or ()) != len(one.steps) for text, one in new.items()):
         raise UserError("The scorer that guides a search must give `step_scores` for every step.")
     return [known[text] for text in texts]

@@ -66,3 +66,13 @@ def test_a_search_asks_a_server_for_one_step_at_a_time():
     assert continued == set(firsts[:2]) and len(server.requests) == 5 * 8
     assert {(len(one.steps), one.correct) for one in found} == {(3, True)}
     assert (found[0].extra["generated_tokens"], found[0].extra["search_tokens"]) == (10, 8 * 13)
+
+
+def test_a_round_that_a_judge_does_not_answer_costs_only_its_beams():
+    def answer(body):
+        return completion("" if "First wrong step" in str(body) else "The answer is 7.")
+
+    with mock_server(answer=answer) as server:
+        judge = prm_jax.load_judge(ServerSettings(server.url, retries=0))
+        found = prm_jax.search(server.url, judge, ["P"], SearchSettings(n=2, width=1, max_steps=1))
+    assert [one.extra["unreadable"] for one in found] == [True, True]
