@@ -50,6 +50,7 @@ if TYPE_CHECKING:
     from prm_jax.serving.settings import ServeSettings
     from prm_jax.training.reward_model import train
     from prm_jax.training.settings import TrainSettings
+    from prm_jax.training.storing import store_states
 
 __all__ = [
     "Backbone",
@@ -86,6 +87,7 @@ __all__ = [
     "score",
     "search",
     "serve",
+    "store_states",
     "stream",
     "train",
     "train_policy",
@@ -122,6 +124,7 @@ _MODULE_OF = {
     "score": "scoring.scorer",
     "search": "searching.search",
     "serve": "serving.server",
+    "store_states": "training.storing",
     "train": "training.reward_model",
     "train_policy": "rl.training",
     "write_solutions": "data.writing",

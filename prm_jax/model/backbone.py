@@ -107,7 +107,7 @@ class Backbone:
             compact = compact and not self.keep_layers  # Adapters are merged in float32.
             model = load_model(self.pretrained, runtime, delimiter or template.delimiter, compact)
             model = self._through_chat(model) if self.template else model
-            return self._lowest_layers(model.merged()) if self.keep_layers else model
+            return model.lowest_layers(self.architecture().layers) if self.keep_layers else model
         decoder = Decoder(self.architecture(), runtime)
         template = arithmetic.TEMPLATE
         template = dataclasses.replace(template, delimiter=delimiter or template.delimiter)
@@ -142,13 +142,6 @@ class Backbone:
                 f"{self.pretrained} classifies whole texts, and its head cannot be kept for "
                 f"steps. Discard the head with {NEW_HEAD}."
             )
-
-    def _lowest_layers(self, model: Model) -> Model:
-        above = range(self.keep_layers, model.decoder.architecture.layers)
-        dropped = tuple(f"layers_{index}/" for index in above)
-        params = {path: x for path, x in model.params.items() if not path.startswith(dropped)}
-        decoder = dataclasses.replace(model.decoder, architecture=self.architecture())
-        return dataclasses.replace(model, decoder=decoder, params=params)
 
 
 def states_beside(job: Path) -> Path:

@@ -6,7 +6,7 @@ Shapes such as `BxLxD` are explained in `shapes.py`.
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -225,6 +225,16 @@ class Decoder:
     def hidden(self, params: Params, tokens: Tokens, at: BxN | None = None) -> BxNxD:
         """Returns the final hidden states at the indices `at`, by default at every token."""
         return self._of_tree(params, tokens, at, caches=False)[0]
+
+    def hidden_after(self, params: Params, tokens: Tokens, layers: Sequence[int]) -> list[BxLxD]:
+        """Returns what `hidden` would, of a decoder cut to each of those numbers of layers."""
+        weights = traverse_util.unflatten_dict(self.lora.scaled(params), sep="/")
+        context = _Context(_rotation(self.architecture, tokens.positions), tokens.visible_until)
+        layer = functools.partial(_plain_layer, self.architecture, self.runtime)
+        outputs = [_embedded(self.runtime, params["embed_tokens/embedding"], tokens.ids)]
+        for index in range(max(layers)):
+            outputs.append(layer(weights[f"layers_{index}"], outputs[-1], (context, None, None)))
+        return [self.final_norm(params, outputs[count]) for count in layers]
 
     def prefill(self, params: Params, prompts: BxL, lengths: B) -> tuple[BxD, Cache]:
         """Returns the last hidden state of each right-padded prompt, and the prompts' cache."""

@@ -97,6 +97,15 @@ class Model:
         params = backbone | self.decoder.runtime.place(head)
         return dataclasses.replace(self, params=params, readout=readout)
 
+    def lowest_layers(self, count: int) -> "Model":
+        """Returns the model without its other layers, and with any adapters merged."""
+        plain, shape = self.merged(), self.decoder.architecture
+        dropped = tuple(f"layers_{index}/" for index in range(count, shape.layers))
+        params = {path: x for path, x in plain.params.items() if not path.startswith(dropped)}
+        shape = dataclasses.replace(shape, layers=count)
+        decoder = dataclasses.replace(plain.decoder, architecture=shape)
+        return dataclasses.replace(plain, decoder=decoder, params=params)
+
     def with_aggregate(self, name: str) -> "Model":
         """Returns the model with another way to combine step scores into a solution's score."""
         if self.readout is None:

@@ -44,8 +44,8 @@ _log = logging.getLogger(__name__)
 class StoredStates:
     """One backbone's states. Only their keys are in memory. Every host makes the same calls."""
 
-    def __init__(self, folder: Path, width: int) -> None:
-        self.folder, self._width = folder, width
+    def __init__(self, folder: Path, width: int, layers: int) -> None:
+        self.folder, self.layers, self._width = folder, layers, width
         self._array = functools.lru_cache(_OPEN_FILES)(self._open)
         self._forget()
 
@@ -55,24 +55,37 @@ class StoredStates:
         self._starts = [0]  # The number of each shard's first state, and then the count of all.
 
     def find(
-        self, model: Model, rendered: Sequence[Rendered], row_length: int, batch_tokens: int = 0
+        self,
+        model: Model,
+        rendered: Sequence[Rendered],
+        row_length: int,
+        batch_tokens: int = 0,
+        shallower: Sequence["StoredStates"] = (),
     ) -> list[np.ndarray]:
-        """Returns the numbers of each solution's states, and first computes any that is missing."""
-        keys = _keys(rendered)
+        """Returns the numbers of each solution's states, and first computes any that is missing.
+
+        Args:
+          shallower: The stores of the same backbone with fewer layers, which the pass fills too.
+        """
+        keys, stores = _keys(rendered), [*shallower, self]
         self._array.cache_clear()
 
         def missing() -> list[int]:
-            self._read_new_shards()
-            return [i for i, own in enumerate(keys) if any(x not in self._numbers for x in own)]
+            for store in stores:
+                store._read_new_shards()
+            return [i for i, own in enumerate(keys) if not all(x._has(own) for x in stores)]
 
         if missing():
             with self._locked(keys):
                 if wanted := missing():  # The lock's last holder may have computed them.
                     parts = [rendered[i] for i in wanted], [keys[i] for i in wanted]
                     tokens = batch_tokens or passes.usual_batch_tokens()
-                    self._compute(model, *parts, row_length, tokens)
+                    self._compute(model, *parts, row_length, tokens, stores)
             self._read_new_shards()
         return [np.array([self._numbers[key] for key in own], np.int64) for own in keys]
+
+    def _has(self, keys: Sequence[bytes]) -> bool:
+        return all(map(self._numbers.__contains__, keys))
 
     def read(self, numbers: np.ndarray, pooling: str) -> np.ndarray:
         """Returns those states, as float32 [len(numbers), width]."""
@@ -90,16 +103,24 @@ class StoredStates:
         keys: Sequence[list[bytes]],
         length: int,
         tokens: int,
+        stores: Sequence["StoredStates"],
     ) -> None:
         limit = max(model.decoder.architecture.context, *map(len, rendered))
         batches = passes.plan(model, rendered, length, limit, tokens)
-        count = len({key for own in keys for key in own if key not in self._numbers})
-        _log.info(f"Computing the states of {count:,} steps, to keep in {self.folder}.")
-        forward = functools.partial(_step_states, model.decoder, model.params)
+        wanted = {key for own in keys for key in own if not all(x._has([key]) for x in stores)}
+        _log.info(f"Computing the states of {len(wanted):,} steps, to keep in {self.folder}.")
+        layers = tuple(store.layers for store in stores)
+        forward = functools.partial(_step_states, model.decoder, layers, model.params)
         computed = passes.compute(model, batches, forward, whole_steps=True)
         bar = progress_bar("states", computed, hosts.is_first(), total=len(batches))
-        seen: set[bytes] = set()
         unwritten: dict[bytes, np.ndarray] = {}
+
+        def write() -> None:
+            states = unwritten.copy()
+            unwritten.clear()
+            for at, store in enumerate(stores):
+                store._write({key: x[at] for key, x in states.items() if not store._has([key])})
+
         due_at = time.monotonic() + _SHARD_SECONDS
         try:
             for outputs in bar:
@@ -107,19 +128,18 @@ class StoredStates:
                     if not np.isfinite(states).all():
                         raise UserError("The backbone's states are not finite. Check its weights.")
                     for key, state in zip(keys[index], states, strict=True):
-                        if key not in self._numbers and key not in seen:
-                            seen.add(key)
+                        if key in wanted:
+                            wanted.remove(key)
                             unwritten[key] = state.copy()
                 if len(unwritten) >= _SHARD_STATES or time.monotonic() >= due_at:
-                    self._write(unwritten)
+                    write()
                     due_at = time.monotonic() + _SHARD_SECONDS
         finally:  # A run that is stopped keeps what it has.
-            self._write(unwritten)
+            write()
 
     def _write(self, states: dict[bytes, np.ndarray]) -> None:
-        """Moves the states into a new shard."""
+        """Writes the states as a new shard."""
         keys, values = b"".join(states), list(states.values())
-        states.clear()
         if values and hosts.is_first():
             with files.atomic(
                 self.folder / f"shard-{hashlib.sha256(keys).hexdigest()[:16]}"
@@ -169,7 +189,8 @@ _store_at = functools.lru_cache(maxsize=2)(StoredStates)  # A million keys take 
 def store_of(model: Model) -> StoredStates:
     """Returns the store of the model's backbone, inside `model.states`."""
     assert model.states is not None
-    return _store_at(model.states.absolute() / _name(model), model.decoder.architecture.width)
+    shape = model.decoder.architecture
+    return _store_at(model.states.absolute() / _name(model), shape.width, shape.layers)
 
 
 @functools.cache
@@ -180,12 +201,18 @@ def temporary_folder() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="prm-jax-states-")
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _step_states(decoder: Decoder, params: Params, tokens: Tokens, at: BxN, spans: BxN) -> Array:
-    """Returns [rows, reads, poolings, width]. One pass gives both poolings for the price of one."""
-    hidden = decoder.hidden(params, tokens).astype(jnp.float32)
-    at_delimiter = jnp.take_along_axis(hidden, at[..., None], axis=1)
-    return jnp.stack([at_delimiter, step_means(hidden, tokens, at, spans)], axis=2)
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _step_states(
+    decoder: Decoder, layers: tuple[int, ...], params: Params, tokens: Tokens, at: BxN, spans: BxN
+) -> Array:
+    """Returns [rows, reads, layers, poolings, width]. One pass gives all for the price of one."""
+
+    def pooled(hidden: Array) -> Array:
+        at_delimiter = jnp.take_along_axis(hidden, at[..., None], axis=1)
+        return jnp.stack([at_delimiter, step_means(hidden, tokens, at, spans)], axis=2)
+
+    by_layer = decoder.hidden_after(params, tokens, layers)
+    return jnp.stack([pooled(x.astype(jnp.float32)) for x in by_layer], axis=2)
 
 
 def _keys(rendered: Sequence[Rendered]) -> list[list[bytes]]:

@@ -293,23 +293,24 @@ def _graded_once(solutions: list[Solution], store: Path | None) -> list[Solution
     return graded
 
 
-def _listed(name: str, solutions: Iterable[Solution]) -> list[Solution]:
-    listed = list(solutions) if isinstance(solutions, Iterable) else [solutions]
-    if not listed:
+def listed(name: str, solutions: Iterable[Solution]) -> list[Solution]:
+    """Returns the argument `name` as a list of solutions, or refuses it."""
+    items = list(solutions) if isinstance(solutions, Iterable) else [solutions]
+    if not items:
         raise UserError(f"`{name}` is empty.")
-    if not all(isinstance(one, Solution) for one in listed):
+    if not all(isinstance(one, Solution) for one in items):
         raise UserError(f"`{name}` takes a list of solutions. `prm_jax.read` makes one.")
-    return listed
+    return items
 
 
 def _split(
     solutions: Iterable[Solution], validation: Iterable[Solution] | float | None
 ) -> Sequence[list[Solution]]:
     """Returns the solutions to train on and the held-out ones, which share no problem."""
-    solutions = _listed("solutions", solutions)
+    solutions = listed("solutions", solutions)
     if validation is None or isinstance(validation, float | numbers.Real):
         return splits.split_by_problem(solutions, float(validation or 0), seed=0)
-    held_out = _listed("validation", validation)
+    held_out = listed("validation", validation)
     keys = {splits.problem_key(one.problem) for one in held_out}
     rest = [one for one in solutions if splits.problem_key(one.problem) not in keys]
     if not rest:
