@@ -8,11 +8,12 @@ The page marks each place with two comments. What lies between them is replaced:
     <!-- end -->
 
 `figure NAME` in place of `table NAME` copies that table's figure. Jobs that today's code has
-finished in the work folder are not run again.
+finished in the work folder are not run again. Flags name the public data through $PRM_JAX_DATA.
 """
 
 import argparse
 import functools
+import os
 import re
 import shlex
 import subprocess
@@ -37,7 +38,8 @@ def rewrite(page: Path, workdir: Path, stamp: str, only: str = "") -> None:
 
     @functools.lru_cache(maxsize=1)  # The work folder's top has the latest run's files.
     def report(flags: str) -> stored.Report:
-        if command(["run", *shlex.split(flags), f"--workdir={workdir}"]):
+        arguments = map(os.path.expandvars, shlex.split(flags))
+        if command(["run", *arguments, f"--workdir={workdir}"]):
             sys.exit(f"The page is as it was, since this failed: {flags}")
         name = files.read_versioned(workdir / "reports" / "latest.json", 1)["name"]
         return stored.load(workdir / "reports" / name / "report.json", workdir)

@@ -1,6 +1,7 @@
 """Labelling the most convincing wrong answers, against labelling at random.
 
-The scales are those of `synthetic_supervision`, whose process models are the `uniform` arm here.
+But for `real`, the scales are those of `synthetic_supervision`, whose process models are the
+`uniform` arm here.
 """
 
 from ml_collections import ConfigDict
@@ -13,6 +14,7 @@ def get_config(scale: str = "demo") -> ConfigDict:
     config.experiment = "active_learning"
     del config.arms, config.outcome, config.outcome_data, config.outcome_epochs
     config.strategies = ("convincing", "uncertain", "disagreement")  # Each against `uniform`.
+    config.candidates = "solutions"  # Or `steps`: each rating in `data.train` is chosen alone.
     config.ensemble = plans.SupervisionSection({"name": "ensemble"})  # Selects by disagreement.
     config.selector_samples = 1  # Labelled solutions a problem that train the selector.
     config.retrain = False  # Each size adds to the last one's choice, with that model as selector.
@@ -26,12 +28,10 @@ def get_config(scale: str = "demo") -> ConfigDict:
         config.update(sizes=(1, 4, 16), learning_rates=(3e-3,))
         config.pools.update(train_problems=300, train_samples=64)
         config.train.update(steps=300, evaluations=2)
-    elif scale == "real":
-        config.sizes = (1, 4)
-        config.data.train = "pool.jsonl"  # With at least 16 samples a problem.
-        config.data.update(validation_problems=2, test_problems=10, pool_problems=5)
-        config.model.keep_layers = 12
-        config.train.update(steps=24, frozen_layers=8)
+    elif scale == "real":  # People have rated every candidate, and choosing one reveals that.
+        config.update(candidates="steps", sizes=(2, 6, 18), selector_samples=2)
+        config.labeler = plans.LabelerSection({"name": ""})
+        config.ensemble.update(members=8, hidden=32)
     else:
         config.sizes = (1, 2, 5, 10, 20, 50, 100, 200)  # The paper gives only the two ends.
         config.seeds = (0, 1, 2)

@@ -19,7 +19,7 @@ def get_config(scale: str = "demo") -> ConfigDict:
     config.weak.wrong_above = 0.5  # It calls a step wrong if that has a higher probability.
     config.weak.model = plans.section(Backbone(width=32, layers=2, heads=2, mlp_width=64))
     config.weak.frozen_layers = 0
-    # There are many models, so each trains at one rate, and in `demo` and `real` for less long.
+    # There are many models, so each trains at one rate, and in `demo` for less long.
     if scale == "smoke":
         config.learning_rates = (1e-2,)
         config.update(false_positive=(0.5,), false_negative=(0.2,), misplaced=(0.5,))
@@ -28,13 +28,9 @@ def get_config(scale: str = "demo") -> ConfigDict:
         config.learning_rates = (3e-3,)
         config.train.update(steps=400, evaluations=2)
     elif scale == "real":
-        config.train.update(steps=24, frozen_layers=26)
-        config.data.update(
-            train_problems=40, validation_problems=2, test_problems=8, pool_problems=5
-        )
-        config.update(false_positive=(0.5,), false_negative=(0.2,), misplaced=(0.5,))
-        config.weak.model.update(pretrained=config.model.pretrained, keep_layers=8)
-        config.weak.frozen_layers = 4
+        config.update(false_positive=(0.6,), false_negative=(0.3,), misplaced=(0.8,))
+        config.weak.model.update(pretrained=config.model.pretrained, keep_layers=2)
+        config.weak.frozen_layers = -1
     else:
         config.false_positive = config.misplaced = (0.1, 0.2, 0.4, 0.6, 0.8)
         config.false_negative = (0.02, 0.05, 0.1, 0.2, 0.4)

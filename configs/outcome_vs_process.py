@@ -96,6 +96,7 @@ def _demo() -> ConfigDict:
     config.data.test_fraction = 0.2  # Held out of `data.train` if nothing else is there to test on.
     # Seeded subsets of that many problems; 0 is all.
     config.data.update(train_problems=0, validation_problems=0, test_problems=0, pool_problems=0)
+    config.data.pool_samples = 0  # The first so many of each problem in `data.pool`; 0 is all.
     config.data.seed = 0  # Of splits, subsets and test problems, which all training seeds share.
     config.data.read = section(plans.ReadOptions())  # For every file without options of its own.
     config.data.read_test = section(plans.ReadOptions())
@@ -133,22 +134,28 @@ def _smoke() -> ConfigDict:
 
 
 def _real() -> ConfigDict:
-    """SmolLM2 on PRM800K phase 1, in what two CPU cores can do."""
+    """Heads on a frozen SmolLM2 and PRM800K phase 1. The pass takes two CPU cores two hours."""
     config = _demo()
-    config.model.pretrained = config.large.model.pretrained = "HuggingFaceTB/SmolLM2-135M"
+    config.model = section(Backbone("HuggingFaceTB/SmolLM2-360M-Instruct", keep_layers=24))
     config.data.train = config.large.data = "tfds:prm800k/phase1_train"
     config.data.test = "tfds:prm800k/phase1_test"
-    config.data.update(validation_problems=8, pool_problems=20)
+    config.data.update(train_problems=400, pool_problems=50, pool_samples=8)
     config.judge.pretrained = "HuggingFaceTB/SmolLM2-135M-Instruct"
     config.generator.sample = section(SampleSettings(temperature=1.0, max_tokens=256))
     # Few phase 1 paths reach an answer, so they cannot train a final-answer model.
     config.outcome.name = "outcome_from_steps"
-    config.train = section(
-        TrainSettings(steps=160, batch_size=1, row_length=1024, frozen_layers=22, evaluations=1)
+    training = TrainSettings(
+        frozen_layers=-1,
+        pooling="mean",
+        epochs=3.0,
+        batch_size=4,
+        micro_batch_size=0,
+        learning_rate=3e-4,
+        weight_decay=3.0,
     )
-    config.learning_rates = (2e-4,)
-    config.large.train.update(config.train.to_dict(), steps=80, learning_rate=2e-4)
-    config.score = section(ScoreSettings(row_length=2048))
+    config.train, config.learning_rates = section(training), (training.learning_rate,)
+    config.large.update(model=config.model.to_dict(), train=config.train.to_dict())
+    config.score = section(ScoreSettings(row_length=4096))
     return config
 
 

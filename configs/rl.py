@@ -65,7 +65,13 @@ def _smoke(config: ConfigDict) -> None:
 
 def _real(config: ConfigDict) -> None:
     """Reward models learn from PRM800K, and reward SmolLM2-135M-Instruct on GSM8K."""
-    config.model.pretrained = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    config.model.update(pretrained="HuggingFaceTB/SmolLM2-135M-Instruct", keep_layers=0)
+    config.learning_rates = (2e-4,)
+    config.train = section(
+        TrainSettings(steps=160, batch_size=1, row_length=1024, frozen_layers=22, evaluations=1)
+    )
+    del config.train.learning_rate
+    config.data.update(train_problems=0, validation_problems=8)
     config.update(
         start_from="backbone", arms=("answer", "outcome", "process_sum", "process_minimum")
     )

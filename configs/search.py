@@ -31,6 +31,13 @@ def get_config(scale: str = "demo") -> ConfigDict:
 
 def _real(config: ConfigDict) -> None:
     """The process model learns from PRM800K, and guides a generator that learnt from GSM8K."""
+    config.model.update(pretrained="HuggingFaceTB/SmolLM2-135M", keep_layers=0)
+    config.learning_rates = (2e-4,)
+    config.train = plans.section(
+        TrainSettings(steps=160, batch_size=1, row_length=1024, frozen_layers=22, evaluations=1)
+    )
+    del config.train.learning_rate
+    config.data.update(train_problems=0, validation_problems=8)
     config.update(n=(4, 8), start_from="backbone")
     config.task.update(name="gsm8k", train="tfds:gsm8k/train", test="tfds:gsm8k/test")
     config.generator.demonstrations = 800

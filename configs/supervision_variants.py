@@ -52,14 +52,12 @@ def get_config(scale: str = "demo") -> ConfigDict:
         config.learning_rates = (3e-3,)
         config.train.update(steps=400, evaluations=2)
         config.pools.train_problems = 1000
-    elif scale == "real":  # Ranking needs whole solutions, and rollouts gold answers.
-        config.data.update(train="example_model_solutions.jsonl", train_problems=20)
-        config.data.update(validation_problems=2, test_problems=8, pool_problems=5)
-        config.labeler.update(name="reward_model", wrong_above=0.2)
-        config.train.update(steps=16, frozen_layers=26)
+    elif scale == "real":  # The rows that need only people's labels, and only a head.
+        config.methods = ("process", "outcome", "pqm", "step_pairs", "temporal_difference")
+        config.methods += ("ensemble", "confidence")
+        config.method.outcome.supervision.name = "outcome_from_steps"
+        config.method.ensemble.supervision.update(members=8, hidden=32)
         config.method.confidence.labeler = plans.LabelerSection(_GIVEN)
-        # So small a model seldom ends a rollout, and is no judge: the other rows need a server.
-        config.methods = (*config.methods[:9], "confidence")
     elif scale == "full":
         config.data.train = ""
         config.labeler.update(name="reward_model", wrong_above=0.2)

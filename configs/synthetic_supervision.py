@@ -24,9 +24,9 @@ def get_config(scale: str = "demo") -> ConfigDict:
     elif scale == "real":
         config.sizes = (1, 4)
         config.data.train = "pool.jsonl"  # With at least 16 samples a problem.
-        config.data.update(validation_problems=2, test_problems=10, pool_problems=5)
-        config.model.keep_layers = 12
-        config.train.update(steps=24, frozen_layers=8)
+        config.data.update(train_problems=60, validation_problems=5, test_problems=20)
+        config.model.keep_layers = 8
+        config.train.update(steps=100)
     else:
         config.sizes = (1, 2, 5, 10, 20, 50, 100, 200)  # The paper gives only the two ends.
         config.seeds = (0, 1, 2)

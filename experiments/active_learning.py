@@ -7,9 +7,8 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from prm_jax import UserError, evaluation, plans
-from prm_jax.plans import Job, Measurements, Plugin, Published, Result, Table, Trial
+from prm_jax.plans import Job, Measurements, Plugin, Published, Result, StepLead, Table, Trial
 
-_X = "solutions a problem"
 _PUBLISHED = Published(
     "Lightman et al., Let's Verify Step by Step, Section 4.2",
     [Result("convincing", "all", None, "slope_ratio", 2.6)],
@@ -20,13 +19,21 @@ _PUBLISHED = Published(
 class Jobs(NamedTuple):
     trials: dict[str, dict[int, Trial]]  # By strategy, then by size. `uniform` is the first.
     chosen: list[tuple[Trial, Mapping[int, Job]]]  # What each trial's solutions are like.
+    leads: list[StepLead]  # Over `uniform`.
+    x_label: str
 
 
 def plan(config: ConfigDict) -> plans.Plan:
     if config.selector_samples < 1:
         raise UserError(f"selector_samples must be 1 or more, not {config.selector_samples}.")
+    if config.candidates not in ("solutions", "steps"):
+        raise plans.unknown_name("kind of candidates", config.candidates, ["solutions", "steps"])
     planner, supervision = plans.RewardPlanner(config), Plugin.from_section(config.process)
     sets, sizes = planner.sets(), planner.sizes()
+    if config.candidates == "steps":
+        if config.labeler.name or not sets.has_labels:
+            raise UserError("candidates=steps needs step labels in data.train, and no labeler.")
+        sets = sets._replace(train=planner.single_ratings(sets.train))
 
     def train(
         solutions: Mapping[int, Job], tag: str, by: Plugin = supervision
@@ -34,7 +41,8 @@ def plan(config: ConfigDict) -> plans.Plan:
         return planner.train(planner.label(sets._replace(train=solutions)), by, tag)
 
     first = planner.choose(sets.train, config.selector_samples, "uniform")
-    jobs = Jobs({strategy: {} for strategy in ("uniform", *config.strategies)}, [])
+    strategies = ("uniform", *config.strategies)
+    jobs = Jobs({strategy: {} for strategy in strategies}, [], [], f"{config.candidates} a problem")
     for strategy, trials in jobs.trials.items():
         # Only the selector is an ensemble, so that the arms differ in their data alone.
         by = Plugin.from_section(config.ensemble) if strategy == "disagreement" else supervision
@@ -45,6 +53,8 @@ def plan(config: ConfigDict) -> plans.Plan:
             chosen, tag = planner.choose(pool, size, strategy, earlier), f"{strategy}{size}"
             trials[size] = planner.trial(strategy, train(chosen, tag), x=size)
             jobs.chosen.append((trials[size], planner.describe(chosen, tag)))
+            if strategy != "uniform":
+                jobs.leads.append(planner.step_lead(trials[size], jobs.trials["uniform"][size]))
             if config.retrain and strategy != "uniform":
                 selector, earlier = train(chosen, tag, by), chosen
     return plans.make_plan(jobs, tables, viewed=[one[sizes[-1]] for one in jobs.trials.values()])
@@ -58,10 +68,10 @@ def tables(jobs: Jobs, measured: Measurements) -> Iterator[Table]:
         rows += [row for size in uniform for row in measured.lead(by_size[size], uniform[size])]
     title = f"Problems solved by {measured.best_of(*trials)} (%)"
     note = "As in the paper, the labels that train the first selector are not counted."
-    yield Table("active_learning", title, rows, _X, plotted=tuple(jobs.trials), note=note)
+    yield Table("active_learning", title, rows, jobs.x_label, plotted=tuple(jobs.trials), note=note)
     if len(uniform) > 1 and rows:
         yield _data_efficiency(jobs, measured)
-    yield measured.step_table(*trials, x_label=_X)
+    yield measured.step_table(*trials, leads=jobs.leads, x_label=jobs.x_label)
 
     shares = ("wrong_answers", "repeats")
     rows = [
@@ -71,7 +81,7 @@ def tables(jobs: Jobs, measured: Measurements) -> Iterator[Table]:
         for row in measured.counted(trial, share, described)
     ]
     title = "Wrong answers, and word-for-word repeats, among the chosen solutions (%)"
-    yield Table("chosen", title, rows, _X, shares, headline=False)
+    yield Table("chosen", title, rows, jobs.x_label, shares, headline=False)
 
 
 def _data_efficiency(jobs: Jobs, measured: Measurements) -> Table:

@@ -11,7 +11,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from prm_jax import Solution, UserError, plans
-from prm_jax.plans import Job, Measurements, Plugin, Result, Sets, Table, Trial
+from prm_jax.plans import Job, Measurements, Plugin, Result, Sets, StepLead, Table, Trial
 
 _ARMS = ("process", "outcome")
 _NOISES = ("false_positive", "false_negative", "misplaced")
@@ -22,6 +22,7 @@ class Point(NamedTuple):
 
     labelled: Mapping[int, Job]
     trials: dict[str, Trial]
+    leads: list[StepLead]
 
 
 class Jobs(NamedTuple):
@@ -54,7 +55,7 @@ def plan(config: ConfigDict) -> plans.Plan:
             if noise == "misplaced" and _ignores_where_errors_are(supervisions["outcome"]):
                 models["outcome"] = clean["outcome"]  # No verdict has changed.
             trials = {arm: planner.trial(arm, models[arm], rate, {"noise": noise}) for arm in _ARMS}
-            noisy.append(Point(labelled.train, trials))
+            noisy.append(Point(labelled.train, trials, [planner.step_lead(*trials.values())]))
 
     weak = None
     if config.weak.enabled:
@@ -65,7 +66,9 @@ def plan(config: ConfigDict) -> plans.Plan:
         labelled = planner.label(half, labeler, "weak-labels", models["weak"])
         for arm, taught in train(labelled, "weak-labels").items():
             models |= {arm: taught, f"{arm}_true_labels": clean[arm]}
-        weak = Point(labelled.train, {arm: planner.trial(arm, models[arm]) for arm in models})
+        trials = {arm: planner.trial(arm, models[arm]) for arm in models}
+        leads = [planner.step_lead(trials[arm], trials["weak"]) for arm in _ARMS]
+        weak = Point(labelled.train, trials, leads)
     elif not noisy:
         raise UserError(f"There is no labeler to try: give rates to one of {', '.join(_NOISES)}.")
 
@@ -85,7 +88,7 @@ def _ignores_where_errors_are(supervision: Plugin) -> bool:
 def tables(jobs: Jobs, measured: Measurements) -> Iterator[Table]:
     rows: list[Result] = []
     errors: list[Result] = []
-    for labelled, arms in jobs.noisy:
+    for labelled, arms, _ in jobs.noisy:
         rates = measured.labeler_errors(arms["process"]._replace(arm="labeler"), labelled)
         errors += rates
         shown = ["outcome_error_rate", "step_error_rate"]
@@ -103,7 +106,9 @@ def tables(jobs: Jobs, measured: Measurements) -> Iterator[Table]:
     yield Table("label_noise", title, rows, percent=percent, plotted=_ARMS, note=note, **axis)
     title = "The labeler's realised errors (%)"
     yield measured.labeler_table("labeler", title, errors, headline=False, **axis)
-    yield measured.step_table(*trials, headline=False, **axis)
+    leads = [lead for point in jobs.noisy for lead in point.leads]
+    has_pool = any(trial.scored_pool for trial in trials)
+    yield measured.step_table(*trials, leads=leads, headline=not has_pool, **axis)
     if jobs.weak:
         yield from _weak_to_strong(jobs.weak, measured)
 
@@ -112,6 +117,7 @@ def _weak_to_strong(point: Point, measured: Measurements) -> Iterator[Table]:
     trials, weak = point.trials, point.trials["weak"]
     rows = measured.accuracy(*trials.values())
     rows += measured.steps(*trials.values(), metrics=["auroc", "pair_accuracy", "pairs"])
+    rows += measured.step_leads(*point.leads, metrics=["auroc", "pair_accuracy"])
     note = (
         "The gap recovered is the gain over the weak model under its labels, as a share of the "
         "gain under true labels."

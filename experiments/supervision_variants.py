@@ -6,24 +6,26 @@ from typing import NamedTuple
 from ml_collections import ConfigDict
 
 from prm_jax import UserError, plans
-from prm_jax.plans import Curve, Job, Measurements, Plugin, Result, Table, Trial
+from prm_jax.plans import Curve, Job, Measurements, Plugin, Result, StepLead, Table, Trial
 
 
 class Jobs(NamedTuple):
     trials: list[Trial]
     labelled: dict[str, Mapping[int, Job]]  # Each row's training solutions.
     baselines: dict[str, Curve]
+    leads: list[StepLead]  # Over the first row.
 
 
 def plan(config: ConfigDict) -> plans.Plan:
     planner = plans.RewardPlanner(config)
     sets = planner.sets()
-    jobs = Jobs([], {}, planner.baselines(sets.pool))
+    jobs = Jobs([], {}, planner.baselines(sets.pool), [])
     for name, (supervision, labeler) in _methods(config).items():
         labelled = planner.label(sets, labeler)
         models = planner.train(labelled, supervision, labeler.label if labeler else "")
         jobs.trials.append(planner.trial(name, models))
         jobs.labelled[name] = labelled.train
+    jobs.leads.extend(planner.step_lead(one, jobs.trials[0]) for one in jobs.trials[1:])
     return plans.make_plan(jobs, tables, viewed=jobs.trials[:2])
 
 
@@ -65,7 +67,9 @@ def tables(jobs: Jobs, measured: Measurements) -> Iterator[Table]:
 
     first, *others = jobs.trials
     rows = [row for one in others for row in measured.lead(one, first)]
-    yield Table("differences", f"Accuracy less that of `{first.arm}` (%)", rows, headline=False)
+    rows += measured.step_leads(*jobs.leads)
+    title = f"Each row less `{first.arm}`"
+    yield Table("differences", title, rows, percent=("accuracy", "f1"), headline=False)
 
     title = "The labelers' errors, and the solutions that they withheld (%)"
     note = (

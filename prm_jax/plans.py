@@ -21,8 +21,9 @@ from prm_jax.pipelines.leaderboard.planner import LeaderboardPlanner
 from prm_jax.pipelines.plan import Plan
 from prm_jax.pipelines.plugin import Plugin
 from prm_jax.pipelines.rewards.generators import GeneratorPlanner
-from prm_jax.pipelines.rewards.planner import Curve, RewardPlanner, Sets, Trial
+from prm_jax.pipelines.rewards.planner import RewardPlanner
 from prm_jax.pipelines.rewards.tables import Measurements, accuracy_rows, make_plan
+from prm_jax.pipelines.rewards.trials import Curve, Sets, StepLead, Trial
 from prm_jax.pipelines.rl.planner import PolicyPlanner
 from prm_jax.pipelines.stages.solutions import load_solutions, save_solutions
 from prm_jax.pipelines.students.planner import Contrast, Student, StudentPlanner
@@ -51,6 +52,7 @@ __all__ = [
     "RewardPlanner",
     "Sets",
     "Stage",
+    "StepLead",
     "Student",
     "StudentPlanner",
     "StudentTables",

@@ -1,5 +1,6 @@
 """Splits and subsets of whole problems, so that no problem is on both sides of one."""
 
+import collections
 import hashlib
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -36,6 +37,19 @@ def sample_problems(solutions: Sequence[Solution], count: int, seed: int) -> lis
     keys = _keys(solutions)
     chosen = set(_shuffled(keys.values(), f"sample {seed}")[: count or None])
     return [s for s in solutions if keys[s.problem] in chosen]
+
+
+def first_of_each_problem(solutions: Sequence[Solution], count: int) -> list[Solution]:
+    """Returns the first `count` solutions of each problem (0 for all), in their order."""
+    if count < 0:
+        raise UserError(f"The number of samples cannot be negative, and is {count}.")
+    seen: collections.Counter[str] = collections.Counter()
+    kept = []
+    for solution in solutions:
+        seen[solution.problem] += 1
+        if not count or seen[solution.problem] <= count:
+            kept.append(solution)
+    return kept
 
 
 def _keys(solutions: Iterable[Solution]) -> dict[str, str]:

@@ -95,17 +95,21 @@ class Backbone:
             mlp_width=self.mlp_width,
         )
 
-    def open(self, runtime: Runtime, seed: int, compact: bool = False) -> Model:
+    def open(
+        self, runtime: Runtime, seed: int, compact: bool = False, defer: bool = False
+    ) -> Model:
         """Returns the model on the runtime's devices. `seed` is for a new model's weights.
 
         With `compact`, a pretrained model that will not be trained may be in the runtime's dtype.
+        `defer` is as for `load_model`.
         """
         delimiter = unescape(self.delimiter)
         if self.pretrained:
             template, _ = read_description(self.pretrained)
             self._check_head()
             compact = compact and not self.keep_layers  # Adapters are merged in float32.
-            model = load_model(self.pretrained, runtime, delimiter or template.delimiter, compact)
+            delimiter = delimiter or template.delimiter
+            model = load_model(self.pretrained, runtime, delimiter, compact, defer=defer)
             model = self._through_chat(model) if self.template else model
             return model.lowest_layers(self.architecture().layers) if self.keep_layers else model
         decoder = Decoder(self.architecture(), runtime)
@@ -154,9 +158,9 @@ def open_model(
     runtime: RuntimeSettings,
     seed: int = 0,
     compact: bool = False,
-    supervision: object = None,
+    defer: bool = False,
 ) -> Model:
     """Returns the model of a backbone, or the one in the folder of the job that trained it."""
     if isinstance(model, Backbone):
-        return model.open(Runtime.create(runtime), seed, compact)
-    return load_model(model / MODEL, Runtime.create(runtime), "", compact, supervision)
+        return model.open(Runtime.create(runtime), seed, compact, defer)
+    return load_model(model / MODEL, Runtime.create(runtime), "", compact, defer=defer)

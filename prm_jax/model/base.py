@@ -19,12 +19,13 @@ from prm_jax.model.decoder import Params
 from prm_jax.model.heads import Shapes
 from prm_jax.model.pickled import NeedsPytorchError
 from prm_jax.model.runtime import Runtime
-from prm_jax.model.weights import Checkpoint, write_weights
+from prm_jax.model.weights import Checkpoint, DeferredWeight, write_weights
 
 _log = logging.getLogger(__name__)
 _OWN_COPY = "base"
 PUBLISHED_FROM = "job.txt"  # In WORKDIR/model: the job's model that it is a copy of.
 _digests: dict[tuple[int, ...], str] = {}  # By the ids of arrays that are alive.
+_stored_digests: dict[tuple, str] = {}  # By the identity of a checkpoint, and the weights read.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,11 +92,17 @@ def open_base(
 
 
 def _stored_digest(checkpoint: Checkpoint, shapes: Shapes) -> str:
-    return _digest(checkpoint.weight(path, shapes[path]) for path in sorted(shapes))
+    """Returns a hash of those weights. An experiment's many heads have it computed once."""
+    weights = sorted(shapes.items())
+    if (key := (checkpoint.identity, *weights)) not in _stored_digests:
+        _stored_digests[key] = _digest(checkpoint.weight(*one) for one in weights)
+    return _stored_digests[key]
 
 
 def remembered_digest(weights: Sequence[Any], runtime: Runtime, known: str = "") -> str:
     """Returns a hash of the values, which takes seconds only the first time for these arrays."""
+    if all(isinstance(x, DeferredWeight) for x in weights):
+        return _stored_digest(weights[0].checkpoint, {x.path: x.shape for x in weights})
     if (key := tuple(map(id, weights))) not in _digests:
         # The first host saves alone, from arrays that all have fetched, and must not fetch again.
         whole = (runtime.fetch(x) if isinstance(x, jax.Array) else x for x in weights)

@@ -15,6 +15,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
+
 from prm_jax.data.rendering import Renderer, Template
 from prm_jax.data.tokenizer import load_tokenizer
 from prm_jax.errors import UserError
@@ -61,17 +63,25 @@ def load_model(
     delimiter: str = "",
     compact: bool = False,
     supervision: Any = None,
+    defer: bool = False,
 ) -> Model:
     """Returns the model in a folder or on the Hugging Face hub, to train or to sample from.
 
     `delimiter` replaces the stored one. It is for training; scoring needs the stored one.
-    A public reward model comes with its head. `load_reward_model` describes the last two arguments.
+    A public reward model comes with its head. With `defer` it serves only for a head on stored
+    states, since its backbone is not loaded yet. `load_reward_model` describes the other arguments.
     """
     folder = hub.locate(name)
     stored = _with_code(_describe(name, folder, delimiter), folder, supervision, must=False)
     if delimiter:
         stored = stored._replace(template=dataclasses.replace(stored.template, delimiter=delimiter))
-    return _load(name, stored, runtime, compact=compact)
+    return _load(name, stored, runtime, compact=compact, defer=defer)
+
+
+def load_to_score(folder: Path, runtime: RuntimeSettings | None, supervision: Any) -> Model:
+    """Returns a reward model of ours. A lone head's base is deferred, so it needs `states`."""
+    stored = _with_code(_describe(folder, folder), folder, supervision)
+    return _load(folder, stored, runtime, defer=stored.base is not None)
 
 
 def load_reward_model(
@@ -146,6 +156,7 @@ def _load(
     base: str | Path = "",
     compact: bool = False,
     states: str | Path = "",
+    defer: bool = False,
 ) -> Model:
     if states and (stored.lora.rank or (stored.readout and stored.readout.reads_tokens)):
         raise UserError(f"{name} is more than a head on a backbone: leave out `states`.")
@@ -163,18 +174,20 @@ def _load(
         backbone.pop("lm_head/kernel", None)
         head = heads.reward_head_shapes(shape.width, stored.readout)
     dtype = runtime.dtype if compact else "float32"
+    defer = defer and not stored.lora.rank  # Adapters are merged into the weights.
     if stored.base is None:
         if base:
             raise UserError(f"{name} holds all its weights: leave out `base`.")
         checkpoint, source = Checkpoint(folder), Source.of(name, folder)
         if stored.family:
             public.adopt_head(stored.family, checkpoint, shape, tokenizer)
-        params = checkpoint.load(backbone | head, runtime, dtype)
+        params = checkpoint.load(backbone | head, runtime, dtype, defer=defer)
     else:
         own = stored.lora.shapes(backbone) | head
         params = Checkpoint(folder, _ADAPTER).load(own, runtime)
         checkpoint, source = open_base(folder, stored.base, backbone, base)
-        params |= checkpoint.load(backbone, runtime, dtype, partly=True)  # As after `keep_layers`.
+        # Partly, as after `keep_layers`.
+        params |= checkpoint.load(backbone, runtime, dtype, partly=True, defer=defer)
     generation = (folder / _GENERATION).read_bytes() if (folder / _GENERATION).exists() else b""
     head_only = stored.base is not None and not stored.lora.rank
     model = Model(decoder, params, renderer, stored.readout, source, generation, head_only, kept)
@@ -203,7 +216,10 @@ def destination(path: str | Path) -> Path:
 def save_model(model: Model, folder: Path) -> None:
     """Writes `folder`, whole or not at all, in place of what was there. All hosts call it."""
     if hosts.count() > 1:
-        fetched = ((path, model.decoder.runtime.fetch(x)) for path, x in model.params.items())
+        fetch = model.decoder.runtime.fetch
+        fetched = (
+            (k, fetch(x) if isinstance(x, jax.Array) else x) for k, x in model.params.items()
+        )
         whole = {path: x for path, x in fetched if hosts.is_first()}
         hosts.on_first(
             "a model", lambda: save_model(dataclasses.replace(model, params=whole), folder)

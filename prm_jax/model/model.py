@@ -15,6 +15,7 @@ from prm_jax.model.base import Source, remembered_digest
 from prm_jax.model.decoder import Decoder, Params
 from prm_jax.model.lora import LoraSettings, is_adapter
 from prm_jax.model.readout import Readout
+from prm_jax.model.weights import on_devices
 
 # Relative to the mean row. A reserved token's row can be all but zero, and not exactly so.
 _UNTRAINED_NORM = 1e-3
@@ -159,7 +160,8 @@ class Model:
 
     def check_delimiter_is_trained(self) -> None:
         """Refuses a delimiter with a blank embedding, which frozen embeddings would keep so."""
-        norms = np.asarray(jnp.linalg.norm(self.params["embed_tokens/embedding"], axis=-1))
+        embedding = on_devices(self.params["embed_tokens/embedding"])
+        norms = np.asarray(jnp.linalg.norm(embedding, axis=-1))
         for token in self.renderer.delimiter_ids:
             if norms[token] <= _UNTRAINED_NORM * norms.mean():
                 spelling = self.renderer.tokenizer.convert_ids_to_tokens(token)

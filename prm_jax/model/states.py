@@ -30,6 +30,7 @@ from prm_jax.model.model import Model
 from prm_jax.model.readout import POOLINGS
 from prm_jax.model.runtime import Runtime
 from prm_jax.model.shapes import BxN
+from prm_jax.model.weights import on_devices
 from prm_jax.system import dependencies, files, hosts
 from prm_jax.system.bars import progress_bar
 
@@ -110,7 +111,8 @@ class StoredStates:
         wanted = {key for own in keys for key in own if not all(x._has([key]) for x in stores)}
         _log.info(f"Computing the states of {len(wanted):,} steps, to keep in {self.folder}.")
         layers = tuple(store.layers for store in stores)
-        forward = functools.partial(_step_states, model.decoder, layers, model.params)
+        params = {path: on_devices(weight) for path, weight in model.params.items()}
+        forward = functools.partial(_step_states, model.decoder, layers, params)
         computed = passes.compute(model, batches, forward, whole_steps=True)
         bar = progress_bar("states", computed, hosts.is_first(), total=len(batches))
         unwritten: dict[bytes, np.ndarray] = {}

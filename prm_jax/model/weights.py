@@ -1,5 +1,6 @@
 """Weights by path, to and from the tensors of a Hugging Face checkpoint."""
 
+import dataclasses
 import functools
 import json
 import logging
@@ -28,13 +29,17 @@ class Checkpoint:
 
     Attributes:
       tensors: By name. Those of a file are lazy, and read only the slices that are asked for.
+      identity: Changes whenever one of the files is written or replaced.
     """
 
     def __init__(self, folder: Path, file: str | None = None) -> None:
         self.folder = folder
         self.tensors: dict[str, Any] = {}
+        self.identity: tuple[int, ...] = ()
         for path in [folder / file] if file else _weight_files(folder):
             self.tensors |= _open(path)
+            status = path.stat()
+            self.identity += (status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns)
 
     def tensor(self, name: str, shape: tuple[int, ...]) -> Any:
         """Returns the tensor of that name, which must have that shape."""
@@ -60,15 +65,24 @@ class Checkpoint:
         return np.array(values, jnp.dtype(dtype), order="C")
 
     def load(
-        self, shapes: Shapes, runtime: Runtime, matrix_dtype: str = "float32", partly: bool = False
+        self,
+        shapes: Shapes,
+        runtime: Runtime,
+        matrix_dtype: str = "float32",
+        partly: bool = False,
+        defer: bool = False,
     ) -> Params:
         """Returns the weights in `shapes`. Each device's shard is read straight to it.
 
         `matrix_dtype` is for the projections and embeddings. All else is float32. Unless it is
-        loaded `partly`, a warning names the layers' tensors that are left over.
+        loaded `partly`, a warning names the layers' tensors that are left over. With `defer`, all
+        but a reward head's are `DeferredWeight`s.
         """
-        params: Params = {}
+        params: dict[str, Any] = {}
         for path, shape in shapes.items():
+            if defer and not is_reward_head(path):
+                params[path] = DeferredWeight(self, path, shape, runtime)
+                continue
             dtype = matrix_dtype if is_projection(path) or "/embedding" in path else "float32"
             shard = functools.partial(self.weight, path, shape, dtype)
             sharding = runtime.weight_sharding(path, shape)
@@ -81,6 +95,29 @@ class Checkpoint:
                 "in the model that config.json describes, and are not used."
             )
         return params
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class DeferredWeight:
+    """A frozen weight that stays in its file until it is used. Stored states seldom need it."""
+
+    checkpoint: Checkpoint
+    path: str
+    shape: tuple[int, ...]
+    runtime: Runtime
+    dtype = np.dtype(np.float32)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return self.checkpoint.weight(self.path, self.shape)
+
+    @functools.cached_property
+    def array(self) -> jax.Array:
+        return self.checkpoint.load({self.path: self.shape}, self.runtime, partly=True)[self.path]
+
+
+def on_devices(weight: Any) -> jax.Array:
+    """Returns the weight as an array, and loads it if it was deferred."""
+    return weight.array if isinstance(weight, DeferredWeight) else weight
 
 
 def write_weights(folder: Path, params: Params, file: str = WEIGHTS) -> None:

@@ -1,5 +1,6 @@
 """Turns a job's arguments into the models that it samples from, and finds their stored answers."""
 
+import dataclasses
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from prm_jax.jobs.graph import Job
 from prm_jax.jobs.origins import Origin
 from prm_jax.labelers import Resources
 from prm_jax.model.backbone import MODEL, Backbone
-from prm_jax.model.folder import load_reward_model
+from prm_jax.model.folder import load_reward_model, load_to_score
 from prm_jax.model.model import Model
 from prm_jax.model.runtime import RuntimeSettings
 from prm_jax.pipelines.plugin import Plugin
@@ -101,21 +102,25 @@ def open_judge(
 
 
 def open_reward_model(
-    model: Backbone | Path, runtime: RuntimeSettings | None, code_from: Plugin | None
+    model: Backbone | Path,
+    runtime: RuntimeSettings | None,
+    code_from: Plugin | None,
+    states: Path | None = None,
 ) -> Model:
     """Returns someone's finished reward model, or the one in the folder of the job that trained it.
 
     Args:
       code_from: The user's variant that has the code of the model's head.
+      states: The stored states through which a lone head scores.
     """
     if isinstance(model, Path):
-        return load_reward_model(
-            model / MODEL, runtime, supervision=code_from and code_from.build()
-        )
-    reading: dict[str, Any] = {"separator": unescape(model.delimiter), "compact": True}
-    return load_reward_model(
-        model.pretrained, runtime, supervision=code_from and code_from.name, **reading
-    )
+        load: Any = load_to_score if states else load_reward_model
+        opened = load(model / MODEL, runtime, supervision=code_from and code_from.build())
+    else:
+        reading: dict[str, Any] = {"separator": unescape(model.delimiter), "compact": True}
+        supervision = code_from and code_from.name
+        opened = load_reward_model(model.pretrained, runtime, supervision=supervision, **reading)
+    return dataclasses.replace(opened, states=states if opened.head_only else None)
 
 
 def open_scorer(
@@ -123,10 +128,11 @@ def open_scorer(
     settings: ScoreSettings,
     runtime: RuntimeSettings | None,
     code_from: Plugin | None,
+    states: Path | None = None,
 ) -> Scorer:
     if isinstance(model, ServedScorer):
         return model
-    return HeadScorer(open_reward_model(model, runtime, code_from), settings)
+    return HeadScorer(open_reward_model(model, runtime, code_from, states), settings)
 
 
 def left_by_others(folder: Path) -> list[Path]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from prm_jax.errors import UserError
 from prm_jax.model.backbone import Backbone
 from prm_jax.model.checks import check_type
+from prm_jax.model.readout import Readout
 from prm_jax.model.runtime import Runtime, RuntimeSettings
 from prm_jax.model.states import STATES, store_of
 from prm_jax.records import Solution
@@ -41,7 +42,8 @@ def store_states(
         raise UserError("store_states needs a pretrained model.")
     if not all(type(count) is int and 1 <= count <= shape.layers for count in layers):
         raise UserError(f"layers takes whole numbers from 1 to {shape.layers}, not {layers!r}.")
-    whole = backbone.open(Runtime.create(runtime or machine_defaults()[1]), seed=0)
+    whole = backbone.open(Runtime.create(runtime or machine_defaults()[1]), seed=0, defer=True)
+    whole = whole.with_reward_head(Readout(), new=True)  # Drops the weights that no head has.
     whole = dataclasses.replace(whole, states=Path(os.path.expanduser(workdir), STATES))
     models = [whole.lowest_layers(count) for count in sorted(set(layers) or [shape.layers])]
     *shallower, deepest = map(store_of, models)

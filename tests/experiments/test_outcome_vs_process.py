@@ -269,7 +269,8 @@ def test_real_scale(tmp_path, cli, stand_ins):
         *stand_ins,
         pool,
         *QUICK,
-        "--config.train.frozen_layers=1",
+        "--config.model.keep_layers=1",
+        "--config.data.pool_samples=1",
         "--config.score.row_length=128",
     ]
     status, out, err = cli("--config=outcome_vs_process:real", *flags)
@@ -279,6 +280,17 @@ def test_real_scale(tmp_path, cli, stand_ins):
     assert arms(tmp_path) >= {"process", "outcome", "majority"}
     assert "test or validation problems left out: 3" in out
     assert "leave out training noise" in out
+    assert len(load_solutions(*folders(tmp_path, "read-pool-*"))) == 3
+
+
+def test_a_heads_layer_does_not_cut_the_model_that_writes(stand_ins, tmp_path):
+    keys = dict(flag.removeprefix("--config.").split("=") for flag in stand_ins[1:])
+    keys |= {"model.keep_layers": 1, "labeler.name": "rollouts"}
+    for frozen, kept in [(-1, 0), (0, 1)]:
+        config = load_config("outcome_vs_process:real", keys | {"train.frozen_layers": frozen})
+        jobs = plugins.load("experiments", config.experiment).plan(config).jobs
+        models = [job.arguments["model"] for job in jobs if "labeler" in job.arguments]
+        assert {model.keep_layers for model in models} == {kept}
 
 
 @pytest.mark.usefixtures("blank_figures")

@@ -242,6 +242,8 @@ def test_all_configs_share_the_demos_generator_and_test_pool():
     [
         ("synthetic_supervision", {"sizes": "1,5"}, "past pools.train_samples"),
         ("active_learning", {"strategies": "convinsing"}, "convincing"),
+        ("active_learning", {"candidates": "step"}, "steps"),
+        ("active_learning", {"candidates": "steps"}, "no labeler"),
         ("label_noise", {"false_positive": "1.5"}, "from 0 to 1"),
         ("out_of_distribution", {"test_sets": "longr"}, "longer"),
         ("out_of_distribution", {"test_sets": "own=missing.jsonl"}, "missing.jsonl"),
@@ -294,6 +296,8 @@ def test_larger_scales_run_with_stand_ins(workdir, stand_ins, name, scale):
             return False
 
     keys = {key: str(value) for key, value in stand_ins.items() if is_set(key)}
+    if scale == "real":  # Heads on stored states, as they are.
+        keys = {key: value for key, value in keys.items() if "frozen_layers" not in key}
     if methods := config.get("methods"):  # So small a model could label nothing for most rows.
         jobs = graph.in_order(planned(f"{name}:{scale}", keys | {"methods": ",".join(methods)}))
         assert sum(job.name.startswith("train-") for job in jobs) >= len(methods)
@@ -301,6 +305,56 @@ def test_larger_scales_run_with_stand_ins(workdir, stand_ins, name, scale):
     assert any((row["table"], row["metric"]) == (name, "accuracy") for row in rows)
     if name == "supervision_variants" and scale == "real":  # `smoke` has no clean solution for F1.
         assert len(values(rows, name, "f1")) == 2
+
+
+def on_heads(stand_ins, *more):
+    """The keys that give the `real` scale a tiny backbone and small files."""
+    wanted = ("data.train", "model.pretrained", "model.keep_layers", "score.row_length", *more)
+    return {key: str(stand_ins[key]) for key in wanted} | {"learning_rates": "0.03"}
+
+
+@pytest.mark.usefixtures("blank_figures")
+@pytest.mark.parametrize("scale", ["real", "full"])
+def test_outcome_labels_compares_its_arms_on_held_out_problems(workdir, stand_ins, scale):
+    rows, jobs = run(workdir, f"outcome_labels:{scale}", on_heads(stand_ins))
+    process, outcome = (
+        trained_on(jobs[f"train-{arm}-lr0.03-seed0"]) for arm in ("process", "outcome")
+    )
+    tested = load_solutions(jobs["score-held-out-by-outcome-lr0.03-seed0"])
+    assert process == outcome and not by_problem(tested).keys() & by_problem(process).keys()
+    for metric in ("auroc", "f1"):
+        found = {arm: x for (arm, _), x in values(rows, "step_metrics", metric).items()}
+        for other in ("outcome", "mixed", "position_and_length"):
+            assert found[f"process-{other}"] == pytest.approx(found["process"] - found[other])
+    assert values(rows, "step_metrics", "auroc")["outcome", None] == pytest.approx(
+        evaluation.step_auroc(tested).value
+    )
+
+
+@pytest.mark.usefixtures("blank_figures")
+def test_active_learning_can_choose_single_ratings(workdir, stand_ins):
+    keys = on_heads(stand_ins, "data.test") | {"sizes": "2", "strategies": "uncertain,disagreement"}
+    rows, jobs = run(workdir, "active_learning:real", keys)
+    ratings = sum(
+        sum(one.weights[: (one.first_error or 0) + 1 if 0 in one.labels else None])
+        for one in load_solutions(jobs["read-train"])
+    )
+    assert len(load_solutions(jobs["split-train"])) == ratings
+    doubts = {
+        "uncertain": ("process", lambda one: -abs(one.step_scores[-1] - 0.5)),
+        "disagreement": ("ensemble", lambda one: one.extra["step_uncertainty"][-1]),
+    }
+    for strategy, (selector, doubt) in doubts.items():
+        scored = load_solutions(jobs[f"score-train-by-{selector}-uniform2-lr0.03-seed0"])
+        chosen = trained_on(jobs[f"train-process-{strategy}2-lr0.03-seed0"])
+        for problem, picks in by_problem(chosen).items():
+            assert [sum(one.weights) for one in picks] == [1, 1]
+            highest = sorted(map(doubt, by_problem(scored)[problem]))[-2:]
+            found = sorted(doubt(scored[one.extra["candidate"]]) for one in picks)
+            assert found == pytest.approx(highest)
+    auroc = values(rows, "step_metrics", "auroc")
+    lead = auroc["uncertain", 2] - auroc["uniform", 2]
+    assert auroc["uncertain-uniform", 2] == pytest.approx(lead)
 
 
 def test_a_generator_learns_from_its_own_right_few_shot_samples(tmp_path, monkeypatch):

@@ -8,11 +8,13 @@ import numpy as np
 import pytest
 
 import prm_jax
+from benchmarks import layers as layers_benchmark
 from prm_jax.data.corpus import Corpus
 from prm_jax.data.packing import Tokens
 from prm_jax.errors import UserError
 from prm_jax.model import passes, states
 from prm_jax.model.export import export_model
+from prm_jax.model.weights import Checkpoint, write_weights
 from prm_jax.records import Solution
 from prm_jax.supervision import load_supervision
 from prm_jax.training import loop, reward_model
@@ -268,3 +270,53 @@ def test_what_needs_more_than_a_head_is_refused():
         prm_jax.train(SOLUTIONS, tiny_model(), PROCESS, SETTINGS, lora=prm_jax.LoraSettings(2))
     with pytest.raises(UserError, match="frozen_layers must be -1 or more"):
         train(frozen_layers=-2)
+
+
+def test_one_pass_stores_the_states_of_several_depths(tmp_path, batches):
+    tiny_model().save(base := tmp_path / "backbone")
+    prm_jax.store_states(SOLUTIONS, base, tmp_path / "run", layers=(2, 1), runtime=ONE_DEVICE)
+    assert sum(len(row) for batch in batches for row in batch.rows) == len(SOLUTIONS)
+    found = []
+    for layers in (1, 2):
+        batches.clear()
+        backbone = prm_jax.Backbone(str(base), keep_layers=layers)
+        options = {"workdir": tmp_path / "run", "runtime": ONE_DEVICE}
+        model = prm_jax.train(SOLUTIONS, backbone, PROCESS, SETTINGS, **options)
+        found.append(scores(model))
+        assert not batches
+        np.testing.assert_allclose(found[-1], scores(without_states(model)), atol=1e-5)
+    assert np.abs(np.subtract(*found)).max() > 0.01
+    for layers in [(0,), (3,), (1.0,), 2]:
+        with pytest.raises(UserError, match="layers"):
+            prm_jax.store_states(SOLUTIONS, base, tmp_path / "run", layers)
+
+
+def test_jobs_read_no_layer_once_the_states_are_stored(tmp_path, monkeypatch, blank_figures):
+    tiny_model().save(tmp_path / "backbone")
+    prm_jax.write_solutions(data := tmp_path / "data.jsonl", SOLUTIONS)
+    keys = {"model.pretrained": tmp_path / "backbone", "model.keep_layers": 1, "runtime.data": 1}
+    keys |= {"data.train": data, "data.test": "", "arms": "process", "train.row_length": 64}
+
+    def run(seed):
+        results = prm_jax.run("outcome_vs_process:real", tmp_path / "run", keys | {"seeds": seed})
+        return results.table("step_auroc")
+
+    run(0)
+    weight, read = Checkpoint.weight, []
+    monkeypatch.setattr(Checkpoint, "weight", lambda *x: read.append(x[1]) or weight(*x))
+    assert run(1) and not any(path.startswith("layers_") for path in read)
+
+    moved = tiny_model()
+    moved.params["layers_0/mlp/up_proj/kernel"] += 1e-3
+    write_weights(tmp_path / "backbone", moved.params)
+    with pytest.raises(UserError, match="has changed"):
+        prm_jax.load_reward_model(next(tmp_path.glob("run/jobs/train-process-*/model")))
+
+
+def test_the_benchmark_finds_what_the_states_give_away(tmp_path):
+    tiny_model().save(tmp_path / "backbone")
+    backbone = prm_jax.Backbone(str(tmp_path / "backbone"))
+    figures = layers_benchmark.compare(SOLUTIONS, backbone, tmp_path, (1, 2), (1.0,))
+    assert len(figures) == 4
+    # Only the wrong steps have a `z`.
+    assert figures[2, "mean", 1.0]["pair_accuracy"] == 1

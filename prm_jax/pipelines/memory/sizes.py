@@ -74,6 +74,8 @@ class Sizes:
                 return data._replace(solutions=2 * data.problems)
             case "choose_solutions":
                 return data._replace(solutions=min(data.problems * given["count"], data.solutions))
+            case "split_ratings":  # A tree has about one rating for each of its solutions.
+                return data
             case "score_by_position":
                 return self(given["scored"])
             case "choose_problems":
@@ -104,4 +106,6 @@ def _subset(whole: Size, subset: Subset) -> Size:
     for fraction, most in itertools.zip_longest(subset.held_out, subset.most, fillvalue=0):
         shares.append(rest.times(fraction).at_most(most))
         rest = rest.times(1 - shares[-1].problems / (rest.problems or 1))
-    return (rest if subset.take is None else shares[subset.take]).at_most(subset.problems)
+    size = (rest if subset.take is None else shares[subset.take]).at_most(subset.problems)
+    most = size.problems * subset.samples
+    return size._replace(solutions=most) if 0 < most < size.solutions else size

@@ -11,6 +11,7 @@ from prm_jax.errors import UserError, unknown_name
 from prm_jax.generation.sampler import SampleSettings
 from prm_jax.generation.server_settings import ServerSettings
 from prm_jax.jobs.graph import Job
+from prm_jax.model.architecture import ALL_LAYERS
 from prm_jax.model.backbone import Backbone
 from prm_jax.pipelines.config import from_section
 from prm_jax.pipelines.engines import sampling_job
@@ -42,7 +43,13 @@ class GeneratorPlanner:
             self._demonstrations("validation", config.pools.validation_problems, config.data.seed),
         )
         settings = from_section(TrainSettings, config.generator.train)
-        return training_job(self.config, name, self.backbone, sets, settings, seed)
+        return training_job(self.config, name, self.language_model(), sets, settings, seed)
+
+    def language_model(self) -> Backbone:
+        """Returns the backbone to write with. For a lone head, `keep_layers` only picks a layer."""
+        if self.config.train.frozen_layers == ALL_LAYERS:
+            return dataclasses.replace(self.backbone, keep_layers=0)
+        return self.backbone
 
     def pool(self, split: str, seed: int) -> Job:
         """Returns the job that samples and grades solutions. A task's checker also labels them."""
@@ -81,7 +88,7 @@ class GeneratorPlanner:
             self.config,
             inference.sample_demonstrations,
             f"sample-{self.prefix}{name}-seed{seed}",
-            model=self.backbone,
+            model=self.language_model(),
             data=written,
             examples=self.data.references("examples", "train", settings.shots, seed),
             samples=settings.attempts,
@@ -129,7 +136,7 @@ class GeneratorPlanner:
             arguments["server"] = from_section(ServerSettings, config.server)
         elif "generator" in needs:
             is_trained = self.data.has_generator
-            arguments["model"] = self.generator(seed) if is_trained else self.backbone
+            arguments["model"] = self.generator(seed) if is_trained else self.language_model()
         if "judge" not in needs:
             return arguments
         if config.judge.server.url:

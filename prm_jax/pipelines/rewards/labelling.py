@@ -7,6 +7,7 @@ from typing import Any
 from prm_jax.client import ServedScorer
 from prm_jax.data import splits
 from prm_jax.errors import UserError
+from prm_jax.evaluation.ratings import ratings
 from prm_jax.generation.answers import ANSWERS, AnswerCache
 from prm_jax.generation.sampler import SampleSettings
 from prm_jax.generation.server_settings import ServerSettings
@@ -14,7 +15,7 @@ from prm_jax.jobs.graph import Metrics, stage
 from prm_jax.labelers import choosing
 from prm_jax.labelers.judge import compact_lesson
 from prm_jax.labelers.labelling import ERROR_RATES, label
-from prm_jax.model.backbone import Backbone
+from prm_jax.model.backbone import Backbone, states_beside
 from prm_jax.model.runtime import RuntimeSettings
 from prm_jax.pipelines.plugin import Plugin
 from prm_jax.pipelines.resources import (
@@ -25,11 +26,12 @@ from prm_jax.pipelines.resources import (
     unopened,
 )
 from prm_jax.pipelines.stages.solutions import load_solutions, save_solutions
-from prm_jax.records import by_problem, first_wrong
+from prm_jax.records import Solution, by_problem, first_wrong
 from prm_jax.scoring.judge_settings import JudgeSettings
 from prm_jax.scoring.scorer import ScoreSettings
 
 _CANDIDATE = "candidate"  # A chosen solution's row in the pool.
+_SINGLE = "single_rating"
 
 
 @stage(unreached=unopened)
@@ -57,7 +59,8 @@ def label_solutions(
         models = {"reward_model": opened}
     elif built.needs == "reward_model":
         assert model and isinstance(settings, ScoreSettings)
-        models = {"reward_model": open_scorer(model, settings, runtime, code_from)}
+        opened = open_scorer(model, settings, runtime, code_from, states_beside(data))
+        models = {"reward_model": opened}
     elif built.needs:
         assert not isinstance(model, ServedScorer)
         models["generator"] = model_or_server(model, server)
@@ -100,10 +103,38 @@ def choose_solutions(
         short += len(candidates) < count
         left = [one for one in candidates if one.extra[_CANDIDATE] not in taken]
         if (wanted := count - len(candidates) + len(left)) > 0:
-            new = choosing.choose(left, wanted, strategy, seed)
+            new = choosing.choose(list(map(_to_be_rated, left)), wanted, strategy, seed)
             taken.update(one.extra[_CANDIDATE] for one in new)
     chosen = [dataclasses.replace(pool[row], step_scores=None, score=None) for row in sorted(taken)]
     return save_solutions(folder, chosen) | {"problems_with_fewer": short}
+
+
+def _to_be_rated(solution: Solution) -> Solution:
+    """Returns what a selector judges a candidate by: of one from `split_ratings`, its last step."""
+    if _SINGLE not in solution.extra or solution.step_scores is None:
+        return solution
+    score, extra = solution.step_scores[-1], dict(solution.extra)
+    if "step_uncertainty" in extra:
+        extra["step_uncertainty"] = extra["step_uncertainty"][-1:]
+    last: dict[str, Any] = {"step_scores": (score,), "score": score or 0.0, "extra": extra}
+    return Solution(solution.problem, solution.steps[-1:], correct=solution.correct, **last)
+
+
+@stage
+def split_ratings(folder: Path, data: Path) -> Metrics:
+    """Makes each rating a solution that ends with the rated step, and is `correct` if that is."""
+    single = [
+        Solution(
+            one.problem,
+            one.steps[: step + 1],
+            labels=(*[None] * step, (one.labels or ())[step]),
+            label_weights=(*[0.0] * step, weight),
+            correct=right,
+            extra={_SINGLE: True},
+        )
+        for one, step, right, weight in ratings(load_solutions(data))
+    ]
+    return save_solutions(folder, single)
 
 
 @stage

@@ -1,5 +1,6 @@
 """Stages that store what `prm_jax.evaluation` finds, so that a report has only numbers to read."""
 
+import contextlib
 import dataclasses
 from pathlib import Path
 
@@ -9,7 +10,12 @@ from prm_jax import evaluation
 from prm_jax.errors import UserError
 from prm_jax.evaluation import pairs, selection, steps
 from prm_jax.evaluation.baseline import position_length_baseline
-from prm_jax.evaluation.first_error import fitting_threshold, tuned_threshold
+from prm_jax.evaluation.first_error import (
+    first_error_is_known,
+    first_error_metrics,
+    fitting_threshold,
+    tuned_threshold,
+)
 from prm_jax.evaluation.ratings import Runs, rating_counts, ratings
 from prm_jax.evaluation.samples import Samples
 from prm_jax.evaluation.summary import Summary
@@ -82,21 +88,46 @@ def measure_errors(folder: Path, runs: tuple[Path, ...], validation: tuple[Path,
     loaded = list(map(load_solutions, runs))
     if not all(map(_has_right_and_wrong_steps, loaded)):
         return {"figures": [], "reliability": []}
-    try:
-        tuned = [tuned_threshold(load_solutions(run)).value for run in validation]
-    except UserError:
-        tuned = []
-    thresholds = tuned or [fitting_threshold(None, *Samples(r).step_range).value for r in loaded]
+    thresholds, is_tuned = _thresholds(loaded, validation)
     by_seed = [_step_figures([run], [at]) for run, at in zip(loaded, thresholds, strict=True)]
     overall = _step_figures(loaded, thresholds) if len(loaded) > 1 else by_seed[0]
     bins = evaluation.reliability(loaded) if "calibration_error" in overall else []
     return {
         "figures": [*by_seed, overall],
         "thresholds": thresholds,
-        "threshold_tuned": bool(tuned),
+        "threshold_tuned": is_tuned,
         **_left_out(loaded[0]),
         "reliability": [(one.mean_score, *one.share_right) for one in bins],
     }
+
+
+@stage(spares=("runs", "minus", "validation", "minus_validation"))
+def measure_lead(
+    folder: Path,
+    runs: tuple[Path, ...],
+    minus: tuple[Path, ...],
+    validation: tuple[Path, ...],
+    minus_validation: tuple[Path, ...],
+) -> Metrics:
+    """Returns the AUROC, pair accuracy and F1 of `measure_errors`, less those of `minus`."""
+    loaded, others = list(map(load_solutions, runs)), list(map(load_solutions, minus))
+    if not all(map(_has_right_and_wrong_steps, loaded + others)):
+        return {}
+    lead = {"auroc": steps.step_metric("auroc", loaded, others)} | pairs.pair_figures(
+        loaded, others
+    )
+    thresholds = _thresholds(loaded, validation)[0] + _thresholds(others, minus_validation)[0]
+    if any(map(first_error_is_known, loaded[0])) and np.isfinite(thresholds).all():
+        lead |= first_error_metrics(loaded, thresholds, others)
+    return {name: lead[name] for name in ("auroc", "pair_accuracy", "f1") if name in lead}
+
+
+def _thresholds(runs: Runs, validation: tuple[Path, ...]) -> tuple[list[float], bool]:
+    """Returns each run's first-error threshold, and whether they were tuned."""
+    with contextlib.suppress(UserError):
+        if tuned := [tuned_threshold(load_solutions(run)).value for run in validation]:
+            return tuned, True
+    return [fitting_threshold(None, *Samples(run).step_range).value for run in runs], False
 
 
 @stage(spares=("runs",))

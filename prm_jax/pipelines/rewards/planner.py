@@ -3,8 +3,7 @@
 import copy
 import zlib
 from collections.abc import Mapping, Sequence
-from types import MappingProxyType
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 from ml_collections import ConfigDict
 
@@ -29,6 +28,7 @@ from prm_jax.pipelines.plugin import Plugin
 from prm_jax.pipelines.rewards import labelling, measures, search
 from prm_jax.pipelines.rewards.generators import GeneratorPlanner
 from prm_jax.pipelines.rewards.scorers import PlannedJudge, Scorers, scorer_arguments
+from prm_jax.pipelines.rewards.trials import EMPTY, Curve, Sets, StepLead, Trial
 from prm_jax.pipelines.stages import inference, training
 from prm_jax.pipelines.stages.data import Subset
 from prm_jax.records import Solution
@@ -36,40 +36,6 @@ from prm_jax.report.results import ALL_SEEDS
 from prm_jax.scoring.scorer import ScoreSettings
 from prm_jax.searching.search import SearchSettings
 from prm_jax.training.settings import TrainSettings
-
-_EMPTY: Mapping = MappingProxyType({})
-
-
-class Sets(NamedTuple):
-    """The solutions of an experiment. A set that the config does not provide is empty."""
-
-    train: Jobs
-    validation: Jobs
-    test: Jobs  # Labelled solutions, for step metrics.
-    pool: Jobs = _EMPTY  # Graded candidates, for best-of-N.
-    validation_pool: Jobs = _EMPTY  # Graded candidates, on which learning rates are chosen.
-    has_labels: bool = True  # Whether the training solutions have step labels.
-    has_verdicts: bool = True
-
-
-class Curve(NamedTuple):
-    """Accuracy against N: the jobs from `RewardPlanner.select`, and one of their selectors."""
-
-    jobs: Jobs
-    selector: str = "best_of_n"
-
-
-class Trial(NamedTuple):
-    """One arm at one point of a table: its models, and the jobs that measure them."""
-
-    arm: str
-    x: float | None = None
-    curve: Curve = Curve(_EMPTY)
-    setting: Mapping[str, Any] = _EMPTY
-    models: Scorers = _EMPTY
-    scored_pool: Jobs = _EMPTY
-    scored_test: Jobs = _EMPTY
-    step_metrics: Job | None = None
 
 
 class RewardPlanner:
@@ -147,11 +113,11 @@ class RewardPlanner:
             raise UserError(f"sizes takes whole numbers above 0, not {config.sizes}.")
         if not config.data.train and sizes[-1] > config.pools.train_samples:
             raise UserError(f"sizes goes to {sizes[-1]}, past pools.train_samples.")
-        if not self.sets().has_verdicts:
+        if config.get("candidates") != "steps" and not self.sets().has_verdicts:
             raise UserError("This experiment needs whole solutions with answers in data.train.")
         return sizes
 
-    def choose(self, solutions: Jobs, count: int, strategy: str, earlier: Jobs = _EMPTY) -> Jobs:
+    def choose(self, solutions: Jobs, count: int, strategy: str, earlier: Jobs = EMPTY) -> Jobs:
         """Returns jobs that choose `count` solutions a problem, starting with those `earlier`."""
         if strategy not in STRATEGIES:
             raise unknown_name("strategy", strategy, STRATEGIES)
@@ -166,6 +132,11 @@ class RewardPlanner:
             )
             for seed, job in solutions.items()
         }
+
+    def single_ratings(self, solutions: Jobs) -> Jobs:
+        """Returns jobs in which each rated step is a candidate, with its rating as its verdict."""
+        split = labelling.split_ratings.job
+        return {s: split(f"split-{subject_and_seed(x)}", data=x) for s, x in solutions.items()}
 
     def describe(self, solutions: Jobs, name: str) -> Jobs:
         """Returns jobs that measure the shares of `wrong_answers` and of `repeats`."""
@@ -182,7 +153,7 @@ class RewardPlanner:
     # Labels.
 
     def label(
-        self, sets: Sets, labeler: Plugin | None = None, tag: str = "", models: Scorers = _EMPTY
+        self, sets: Sets, labeler: Plugin | None = None, tag: str = "", models: Scorers = EMPTY
     ) -> Sets:
         """Returns the sets with training and validation solutions labelled anew.
 
@@ -306,22 +277,40 @@ class RewardPlanner:
         arm: str,
         models: Scorers,
         x: float | None = None,
-        setting: Mapping[str, Any] = _EMPTY,
+        setting: Mapping[str, Any] = EMPTY,
         sets: Sets | None = None,
     ) -> Trial:
         """Returns the jobs that measure best-of-N and step metrics, by default on `sets()`."""
         sets = sets or self.sets()
-        pool, test, steps = self.score(models, sets.pool), self.score(models, sets.test), None
-        if test:
-            # The first-error threshold is tuned on true labels, or else on the labeler's.
-            tuning = sets if sets.has_labels else self.label(sets)
-            validation = self.score(models, tuning.validation if tuning.has_labels else {})
-            steps = measures.measure_errors.job(
-                f"measure-errors-{subject(models[self._seeds[0]])}",
-                runs=tuple(test.values()),
-                validation=tuple(validation.values()),
-            )
-        return Trial(arm, x, Curve(self.select(pool)), setting, models, pool, test, steps)
+        pool = self.score(models, sets.pool)
+        trial = Trial(arm, x, Curve(self.select(pool)), setting, models, pool)
+        if not sets.test:
+            return trial
+        # The first-error threshold is tuned on true labels, or else on the labeler's.
+        tuning = sets if sets.has_labels else self.label(sets)
+        validation = self.score(models, tuning.validation if tuning.has_labels else {})
+        name = subject(models[self._seeds[0]])
+        return _with_step_metrics(trial, name, self.score(models, sets.test), validation)
+
+    def position_trial(self, train: Jobs, like: Trial) -> Trial:
+        """Returns the baseline of position and length, measured on the steps that `like` scored."""
+        scored = (
+            self.score_by_position(train, x) for x in (like.scored_test, like.scored_validation)
+        )
+        return _with_step_metrics(Trial("position_and_length"), "position", *scored)
+
+    def step_lead(self, trial: Trial, other: Trial) -> StepLead:
+        """Returns the job that measures the trial's step metrics less the other's."""
+        if not (trial.scored_test and other.scored_test):
+            return StepLead(trial, other, None)
+        job = measures.measure_lead.job(
+            f"measure-lead-{trial.arm}-{other.arm}",
+            runs=tuple(trial.scored_test.values()),
+            minus=tuple(other.scored_test.values()),
+            validation=tuple(trial.scored_validation.values()),
+            minus_validation=tuple(other.scored_validation.values()),
+        )
+        return StepLead(trial, other, job)
 
     def score(self, models: Scorers, solutions: Jobs, neutral: str = "") -> Jobs:
         """Returns jobs that score solutions. `neutral` reads that class as another."""
@@ -355,7 +344,7 @@ class RewardPlanner:
         jobs = self.select(pool, ("majority", "pass_at_n"))
         return {"majority": Curve(jobs, "majority"), "oracle": Curve(jobs, "pass_at_n")}
 
-    def step_auroc(self, arm: str, scored: Jobs, minus: Jobs = _EMPTY) -> dict[int | str, Job]:
+    def step_auroc(self, arm: str, scored: Jobs, minus: Jobs = EMPTY) -> dict[int | str, Job]:
         """Returns jobs that measure step AUROC, or its lead over `minus`, by seed and for `all`."""
         groups: dict[int | str, list[int]] = {seed: [seed] for seed in scored}
         return {
@@ -441,6 +430,13 @@ class RewardPlanner:
             runtime=self._runtime,
             **reading,
         )
+
+
+def _with_step_metrics(trial: Trial, name: str, test: Jobs, validation: Jobs) -> Trial:
+    job = measures.measure_errors.job(
+        f"measure-errors-{name}", runs=tuple(test.values()), validation=tuple(validation.values())
+    )
+    return trial._replace(scored_test=test, step_metrics=job, scored_validation=validation)
 
 
 def _select(

@@ -113,7 +113,8 @@ class DataPlanner:
 
     def read_file(self, name: str, grade: str = "none") -> Job:
         """Returns a job that reads `data.NAME`, or `data.NAME_problems` of its problems."""
-        subset = Subset(problems=self.files[f"{name}_problems"], seed=self.files.seed)
+        problems, samples = self.files[f"{name}_problems"], self.files.get(f"{name}_samples", 0)
+        subset = Subset(problems=problems, seed=self.files.seed, samples=samples)
         others = self.tests() if name == "validation" else []
         return self.read(name, self.file(name), subset, grade, others)
 

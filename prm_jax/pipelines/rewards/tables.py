@@ -18,7 +18,7 @@ from prm_jax.pipelines.plan import Plan
 from prm_jax.pipelines.planner import Jobs
 from prm_jax.pipelines.rewards import measures
 from prm_jax.pipelines.rewards.measures import STEP_METRICS
-from prm_jax.pipelines.rewards.planner import Curve, Trial
+from prm_jax.pipelines.rewards.trials import Curve, StepLead, Trial
 from prm_jax.pipelines.rl.tables import PolicyMeasurements
 from prm_jax.pipelines.stages.solutions import solutions_file
 from prm_jax.report.results import ALL_SEEDS, Findings, Result, Table
@@ -183,6 +183,14 @@ class Measurements:
                 rows += [_row(trial, seed, *figure) for figure in _figures(found, metrics)]
         return rows
 
+    def step_leads(self, *leads: StepLead, metrics: Sequence[str] = STEP_METRICS) -> list[Result]:
+        """Returns rows of each paired difference in step metrics, over all seeds."""
+        return [
+            _row(trial._replace(arm=f"{trial.arm}-{other.arm}"), ALL_SEEDS, *figure)
+            for trial, other, job in leads
+            for figure in _figures(self.metrics(job), metrics)
+        ]
+
     def f1_note(self, *trials: Trial) -> str:
         """Returns a caption that says where the threshold of their F1 came from."""
         found = [self.metrics(trial.step_metrics) for trial in trials]
@@ -197,11 +205,15 @@ class Measurements:
         return f"F1 is ProcessBench's, for the first wrong step.{threshold}"
 
     def step_table(
-        self, *trials: Trial, metrics: Sequence[str] = STEP_METRICS, **options: Any
+        self,
+        *trials: Trial,
+        metrics: Sequence[str] = STEP_METRICS,
+        leads: Sequence[StepLead] = (),
+        **options: Any,
     ) -> Table:
         """Returns the table `step_metrics`. `options` are those of a `Table`."""
         title, note = "How well the reward models find wrong steps", self.f1_note(*trials)
-        rows = self.steps(*trials, metrics=metrics)
+        rows = self.steps(*trials, metrics=metrics) + self.step_leads(*leads, metrics=metrics)
         return Table("step_metrics", title, rows, percent=("f1",), note=note, **options)
 
     def auroc(self, arm: str, jobs: Mapping[int | str, Job]) -> list[Result]:

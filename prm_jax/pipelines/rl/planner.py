@@ -72,7 +72,9 @@ class PolicyPlanner:
         return {
             seed: stages.train_policy.job(
                 f"train-policy-{name}-seed{seed}",
-                model=self._generators.generator(seed) if is_trained else self._generators.backbone,
+                model=self._generators.generator(seed)
+                if is_trained
+                else self._generators.language_model(),
                 data=data.references(
                     "policy-problems", "train", section.problems, _OWN_DRAW + seed
                 ),

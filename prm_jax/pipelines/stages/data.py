@@ -58,6 +58,7 @@ class Subset:
       take: The index of the share to take, or None for what is left after all of them.
       problems: A seeded subset of that many; 0 is all.
       most: The most problems of each share; 0 is no limit. Those that are over are not set aside.
+      samples: The first so many solutions of each problem; 0 is all.
     """
 
     held_out: tuple[float, ...] = ()
@@ -65,10 +66,11 @@ class Subset:
     problems: int = 0
     seed: int = 0
     most: tuple[int, ...] = ()
+    samples: int = 0
 
     @property
     def unused(self) -> tuple[str, ...]:
-        return () if any(self.most) else ("most",)
+        return ("most",) * (not any(self.most)) + ("samples",) * (not self.samples)
 
     def of(self, solutions: Sequence[Solution]) -> list[Solution]:
         """Returns the solutions to the problems that it takes."""
@@ -79,7 +81,8 @@ class Subset:
             held_out = {one.problem for one in shares[-1]}
             solutions = [one for one in solutions if one.problem not in held_out]
         chosen = solutions if self.take is None else shares[self.take]
-        return splits.sample_problems(chosen, self.problems, self.seed)
+        chosen = splits.sample_problems(chosen, self.problems, self.seed)
+        return splits.first_of_each_problem(chosen, self.samples)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -98,9 +98,7 @@ def score_solutions(
       neutral: Reads the model's neutral class as `positive` or `negative`, whatever it stores.
       code_from: The user's variant that has the code of the model's head.
     """
-    opened = open_reward_model(model, runtime, code_from)
-    if opened.head_only:
-        opened = dataclasses.replace(opened, states=states_beside(data))
+    opened = open_reward_model(model, runtime, code_from, states_beside(data))
     if neutral and opened.readout:
         right = ("positive", NEUTRAL) if neutral == "positive" else ("positive",)
         readout = dataclasses.replace(opened.readout, right=right)

@@ -71,7 +71,8 @@ def train_reward_model(
     """Does what `prm_jax.train` does, in a job's folder and on solutions that are graded."""
     supervision = variant.build()
     new_head = isinstance(model, Backbone) and model.new_head
-    start = open_model(model, runtime, seed).with_reward_head(supervision.readout, new_head)
+    start = open_model(model, runtime, seed, defer=settings.trains_head_only)
+    start = start.with_reward_head(supervision.readout, new_head)
     sets = _corpus(data), _corpus(validation)
     prepared = reward_model.prepare(
         start, supervision, lora, *sets, settings, seed, states_beside(data), _identity(variant)
