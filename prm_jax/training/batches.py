@@ -40,6 +40,7 @@ class Examples:
       tally: Counts of the labels that are trained on, and of all that is left out, by name.
       origin: Returns the file and line of a packed solution, for messages.
       digest: A hash of the tokens and any targets.
+      shape_for: Takes rows, and returns what `arrays` takes in place of their length.
     """
 
     packing: Packing
@@ -47,6 +48,7 @@ class Examples:
     tally: dict[str, float]
     origin: Callable[[int], str]
     digest: str
+    shape_for: Callable[[Sequence[Row]], Any] | None = None
 
     def __len__(self) -> int:
         return len(self.packing.rows)
@@ -67,9 +69,13 @@ class Examples:
         order = functools.cache(functools.partial(_order, self.packing.row_lengths, size, seed))
         return [self.packing.rows[order(epoch)[at]] for epoch, at in indices]
 
-    def stack(self, rows: Sequence[Row], length: int = 0) -> Batch:
+    def length_for(self, rows: Sequence[Row]) -> Any:
+        """Returns the length, or the shape, at which these rows go side by side."""
+        return (self.shape_for or self.packing.length_for)(rows)
+
+    def stack(self, rows: Sequence[Row], length: Any = 0) -> Batch:
         """Returns the rows as a batch of that length, by default that of the longest."""
-        length = length or self.packing.length_for(rows)
+        length = length or self.length_for(rows)
         return jax.tree.map(lambda *x: np.stack(x), *(self.arrays(row, length) for row in rows))
 
 

@@ -7,11 +7,10 @@ holds its steps' states in place of its tokens.
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from prm_jax.data.packing import AnyArray, Row, power_of_two
 from prm_jax.data.rendering import Rendered
 from prm_jax.model import heads
 from prm_jax.model.decoder import Params
@@ -22,6 +21,7 @@ from prm_jax.training import loop
 from prm_jax.training.batches import Examples
 from prm_jax.training.reward import RewardLoss
 from prm_jax.training.settings import TrainSettings
+from prm_jax.training.state_batches import distinct_in_order, on_states
 
 _STATES_AT_ONCE = 4096
 # The least row length of the pass. It keeps no activations, and long rows repeat fewer prefixes.
@@ -29,17 +29,6 @@ PASS_ROW_LENGTH = 4096
 # As a share of the mean variance. Without it, the rounding noise of a constant feature would be
 # scaled up to the size of a real one.
 _LEAST_VARIANCE = 1e-6
-
-
-class StateBatch(NamedTuple):
-    """A `RewardBatch` whose backbone has already run."""
-
-    states: AnyArray  # [rows, reads, width]
-    read_of: AnyArray
-    target: AnyArray
-    weight: AnyArray
-    ends_step: AnyArray
-    group: AnyArray
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,24 +82,8 @@ def train_head(
         # the kernel it would hardly move, so it counts as a feature as large as the whole state.
         gain = width**0.5
 
-    def on_states(some: Examples, numbers: Sequence[np.ndarray]) -> Examples:
-        def in_row(row: Row) -> np.ndarray:
-            return _distinct([numbers[index] for index, _ in row])
-
-        size = power_of_two(max(len(in_row(row)) for row in some.packing.rows))
-
-        def arrays(row: Row, length: int = some.packing.length) -> StateBatch:
-            batch, distinct = some.arrays(row, length), in_row(row)
-            states, read_of = np.zeros((size, width), np.float32), np.zeros_like(batch.read_of)
-            states[: len(distinct)] = (store.read(distinct, pooling) - mean) / scale
-            order = np.argsort(distinct)
-            for slot, (index, _) in enumerate(row):
-                own = order[np.searchsorted(distinct, numbers[index], sorter=order)]
-                read_of[slot, : len(own)] = own
-            rest = batch.target, batch.weight, batch.ends_step, batch.group
-            return StateBatch(states, read_of, *rest)
-
-        return dataclasses.replace(some, arrays=arrays)
+    def read(numbers: np.ndarray) -> np.ndarray:
+        return (store.read(numbers, pooling) - mean) / scale
 
     # The head's first layer takes over the scaling, so that the result reads plain states.
     head = runtime.fetch(model.split(settings.frozen_layers)[0])
@@ -118,8 +91,8 @@ def train_head(
     trained, summary = loop.train(
         dataclasses.replace(model, params=start),
         HeadLoss(loss.decoder, loss.supervision, gain),
-        on_states(examples, numbers[:count]),
-        on_states(held_out, numbers[count:]) if held_out else None,
+        on_states(examples, numbers[:count], read),
+        on_states(held_out, numbers[count:], read) if held_out else None,
         settings,
         seed,
         folder,
@@ -157,7 +130,7 @@ def _moments(
     store: StoredStates, numbers: Sequence[np.ndarray], pooling: str
 ) -> tuple[np.ndarray, np.ndarray]:
     """Returns each feature's mean and standard deviation over the distinct states."""
-    distinct, sums = _distinct(numbers), np.zeros(1)
+    distinct, sums = distinct_in_order(numbers), np.zeros(1)
     for start in range(0, len(distinct), _STATES_AT_ONCE):
         states = store.read(distinct[start : start + _STATES_AT_ONCE], pooling).astype(np.float64)
         sums = sums + np.stack([states.sum(0), np.square(states).sum(0)])
@@ -165,9 +138,3 @@ def _moments(
     variance = np.maximum(squares - mean**2, 0)
     scale = np.sqrt(variance + (_LEAST_VARIANCE * variance.mean() or 1))
     return mean.astype(np.float32), scale.astype(np.float32)
-
-
-def _distinct(numbers: Sequence[np.ndarray]) -> np.ndarray:
-    """Returns each number once, in order of appearance, so that no sum depends on the shards."""
-    joined = np.concatenate([np.zeros(0, np.int64), *numbers])
-    return joined[np.sort(np.unique(joined, return_index=True)[1])]

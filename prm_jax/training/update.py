@@ -72,7 +72,7 @@ class Updater:
         parts = sharding.addressable_devices_indices_map((count, width)).values()
         own = sorted({at for part in parts if part for at in range(width)[part[1]]})
         own_rows = [filled[part * width + at] for part in range(count) for at in own]
-        local = examples.stack(own_rows, examples.packing.length_for(rows))
+        local = examples.stack(own_rows, examples.length_for(rows))
         return jax.tree.map(
             lambda x: jax.make_array_from_process_local_data(
                 sharding, x.reshape(count, len(own), *x.shape[1:]), (count, width, *x.shape[1:])
