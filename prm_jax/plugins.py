@@ -84,6 +84,9 @@ def build_from(module: ModuleType, folder: str, name: str, options: dict[str, An
     defaults = _defaults(module, folder, name)
     for option in options.keys() - defaults.keys():
         raise unknown_name(f"option of {name}", option, defaults)
+    for option, value in options.items():
+        if isinstance(value, str) and isinstance(like := defaults[option], int | float):
+            raise UserError(f"The option {option} takes a value like {like!r}, not {value!r:.60}.")
     values = {k: tuple(v) if isinstance(v, list) else v for k, v in (defaults | options).items()}
     # The same supervision again lets a sweep reuse one compiled step. Other kinds may hold what
     # they have read from files, which can change.

@@ -35,3 +35,9 @@ def test_a_plug_in_changes_with_the_modules_beside_it_that_it_imports(tmp_path):
 def test_a_misspelt_kind_is_named():
     with pytest.raises(UserError, match="Did you mean 'labelers'"):
         plugins.load("labeler", "judge")
+
+
+@pytest.mark.parametrize("options", [{"answer": "1"}, {"clip": "false"}])
+def test_text_is_no_number_or_switch(options):
+    with pytest.raises(UserError, match="takes a value like"):
+        plugins.build("credit", "clip_delta", **options)

@@ -33,6 +33,10 @@ _outputs = jax.jit(reward_outputs, static_argnums=(0, 1))
 _log = logging.getLogger(__name__)
 
 
+class SilentJudgeError(UserError):
+    """A judge answered no request at all, so no single solution is at fault."""
+
+
 @dataclasses.dataclass(frozen=True)
 class ScoreSettings:
     """How a reward head reads solutions.
@@ -178,7 +182,7 @@ def score_counting(scorer: Scorer, solutions: Iterable[Solution]) -> tuple[list[
     scored = score(scorer, solutions)
     counts = Counter(getattr(scorer, "counts", {})) - before
     if counts["failed_answers"] and counts["failed_answers"] == counts["answers"]:
-        raise UserError(f"The judge answered none of {counts['answers']:,} requests.")
+        raise SilentJudgeError(f"The judge answered none of {counts['answers']:,} requests.")
     return scored, counts
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from prm_jax.records import Solution
-from prm_jax.scoring.scorer import Scorer, score_quietly
+from prm_jax.scoring.scorer import Scorer, SilentJudgeError, score_quietly
 
 _MOST_GATHERS = 10  # A steady trickle of requests must not put a batch off for ever.
 
@@ -78,12 +78,15 @@ class Batches:
                 self._thread, score_quietly, self._scorer, solutions
             )
         except Exception as error:
-            if len(requests := list(batch)) > 1:  # Halving finds the request that is at fault.
-                for half in (requests[::2], requests[1::2]):
+            requests = list(batch)
+            if len(requests) > 1 and not isinstance(error, SilentJudgeError):
+                for half in (requests[::2], requests[1::2]):  # Finds the request that is at fault.
                     await self._answer({request: batch[request] for request in half})
-            elif not requests[0].result.done():
-                requests[0].left.clear()
-                requests[0].result.set_exception(error)
+                return
+            for request in requests:
+                request.left.clear()
+                if not request.result.done():
+                    request.result.set_exception(error)
             return
         remaining = iter(scored)
         for request, some in batch.items():

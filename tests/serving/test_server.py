@@ -1,3 +1,4 @@
+import asyncio
 import json
 import os
 import signal
@@ -15,6 +16,8 @@ from prm_jax import Solution, UserError
 from prm_jax.client import ServedScorer
 from prm_jax.data.spans import step_spans
 from prm_jax.data.steps import cut_steps
+from prm_jax.scoring.scorer import SilentJudgeError
+from prm_jax.serving.batches import Batches
 from prm_jax.supervision import Readout
 from tests.mock_server import completion, mock_server
 from tests.served import ByLength, ask, served
@@ -129,6 +132,26 @@ def test_a_judge_that_answers_nothing_is_an_error(serving):
         judge = prm_jax.load_judge(prm_jax.ServerSettings(server.url, retries=0))
         status, reply = ask(serving(judge), [ROW])
     assert status == 500 and "answered none" in reply["error"]
+
+
+def test_a_silent_judge_is_asked_once_for_a_batch():
+    asked = []
+
+    class Silent:
+        def score(self, solutions):
+            asked.append(len(solutions))
+            raise SilentJudgeError("It answered none.")
+
+    async def ask_together():
+        batches = Batches(Silent(), gather=0.01, characters=1000)
+        running = asyncio.create_task(batches.run())
+        requests = (batches.score([Solution("P", (step,))]) for step in "abcd")
+        replies = await asyncio.gather(*requests, return_exceptions=True)
+        running.cancel()
+        return replies
+
+    assert [type(x) for x in asyncio.run(ask_together())] == [SilentJudgeError] * 4
+    assert asked == [4]
 
 
 def test_a_body_of_unstated_length_meets_the_limit_too(serving):
