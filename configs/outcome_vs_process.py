@@ -139,7 +139,7 @@ def _real() -> ConfigDict:
     config.model = section(Backbone("HuggingFaceTB/SmolLM2-360M-Instruct", keep_layers=24))
     config.data.train = config.large.data = "tfds:prm800k/phase1_train"
     config.data.test = "tfds:prm800k/phase1_test"
-    config.data.update(train_problems=400, pool_problems=40, pool_samples=8)
+    config.data.update(train_problems=400, pool_problems=40)
     config.judge.pretrained = "HuggingFaceTB/SmolLM2-135M-Instruct"
     config.generator.sample = section(SampleSettings(temperature=1.0, max_tokens=256))
     # Few phase 1 paths reach an answer, so they cannot train a final-answer model.

@@ -170,6 +170,11 @@ def test_out_of_distribution_pools_its_sets(workdir):
     assert both == pytest.approx({key: (longer[key] + wider[key]) / 2 for key in longer})
 
 
+def test_out_of_distribution_takes_a_judge_as_an_arm():
+    jobs = planned("out_of_distribution:smoke", {"arms": "process,judge"})
+    assert "score-longer-by-judge-seed0" in {job.name for job in jobs}
+
+
 def test_every_method_has_a_row_on_the_same_solutions_and_budget(workdir, tmp_path):
     # Step metrics need a right step, which the generator at this scale writes only by luck.
     problems = arithmetic.make_problems(arithmetic.TaskSettings(), "test", 8, 0)
