@@ -113,6 +113,7 @@ def _demo() -> ConfigDict:
     config.large.reward_model = ""  # A finished one or `judge`, in place of all below.
     config.large.model = section(Backbone(width=96, layers=3, heads=6, mlp_width=192))
     config.large.data = ""  # If empty, checked samples of a generator of its own size.
+    config.large.data_problems = 0  # A seeded subset of that file; 0 is all.
     config.large.problems, config.large.samples = 6_000, 4
     config.large.train = section(dataclasses.replace(training, learning_rate=3e-3))
     return config
@@ -139,7 +140,8 @@ def _real() -> ConfigDict:
     config.model = section(Backbone("HuggingFaceTB/SmolLM2-360M-Instruct", keep_layers=24))
     config.data.train = config.large.data = "tfds:prm800k/phase1_train"
     config.data.test = "tfds:prm800k/phase1_test"
-    config.data.update(train_problems=400, pool_problems=40)
+    config.data.train_problems = config.large.data_problems = 350
+    config.data.pool_problems, config.start_from = 40, "backbone"
     config.judge.pretrained = "HuggingFaceTB/SmolLM2-135M-Instruct"
     config.generator.sample = section(SampleSettings(temperature=1.0, max_tokens=256))
     # Few phase 1 paths reach an answer, so they cannot train a final-answer model.
@@ -147,7 +149,7 @@ def _real() -> ConfigDict:
     training = TrainSettings(
         frozen_layers=-1,
         pooling="mean",
-        epochs=3.0,
+        steps=300,
         batch_size=4,
         micro_batch_size=0,
         learning_rate=3e-4,

@@ -72,9 +72,7 @@ def _real(config: ConfigDict) -> None:
     )
     del config.train.learning_rate
     config.data.update(train_problems=0, validation_problems=8)
-    config.update(
-        start_from="backbone", arms=("answer", "outcome", "process_sum", "process_minimum")
-    )
+    config.arms = ("answer", "outcome", "process_sum", "process_minimum")
     config.task.update(name="gsm8k", train="tfds:gsm8k/train", test="tfds:gsm8k/test")
     config.pools.update(validation_problems=8, test_problems=16)
     config.noise.update(false_positive=(), false_negative=())

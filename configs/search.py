@@ -38,7 +38,7 @@ def _real(config: ConfigDict) -> None:
     )
     del config.train.learning_rate
     config.data.update(train_problems=0, validation_problems=8)
-    config.update(n=(4, 8), start_from="backbone")
+    config.n = (4, 8)
     config.task.update(name="gsm8k", train="tfds:gsm8k/train", test="tfds:gsm8k/test")
     config.generator.demonstrations = 800
     config.generator.train = plans.section(

@@ -1,6 +1,6 @@
 """Three kinds of supervision from one large reward model, against the amount of data.
 
-`active_learning` has the same scales, so that the two share their process models.
+But for `real`, `active_learning` has the same scales, so that the two share their process models.
 """
 
 from ml_collections import ConfigDict

@@ -1,5 +1,6 @@
 """Section 4.2 of "Let's Verify Step by Step": which solutions are worth labelling."""
 
+import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -9,6 +10,8 @@ from ml_collections import ConfigDict
 from prm_jax import UserError, evaluation, plans
 from prm_jax.plans import Job, Measurements, Plugin, Published, Result, StepLead, Table, Trial
 
+_UNCOUNTED = "The labels that train the first selector are not counted, nor are validation labels."
+_BY_RATING = " `convincing` finds the wrong steps by their ratings, which no real selector knows."
 _PUBLISHED = Published(
     "Lightman et al., Let's Verify Step by Step, Section 4.2",
     [Result("convincing", "all", None, "slope_ratio", 2.6)],
@@ -20,7 +23,7 @@ class Jobs(NamedTuple):
     trials: dict[str, dict[int, Trial]]  # By strategy, then by size. `uniform` is the first.
     chosen: list[tuple[Trial, Mapping[int, Job]]]  # What each trial's solutions are like.
     leads: list[StepLead]  # Over `uniform`.
-    x_label: str
+    candidates: str
 
 
 def plan(config: ConfigDict) -> plans.Plan:
@@ -42,7 +45,7 @@ def plan(config: ConfigDict) -> plans.Plan:
 
     first = planner.choose(sets.train, config.selector_samples, "uniform")
     strategies = ("uniform", *config.strategies)
-    jobs = Jobs({strategy: {} for strategy in strategies}, [], [], f"{config.candidates} a problem")
+    jobs = Jobs({strategy: {} for strategy in strategies}, [], [], config.candidates)
     for strategy, trials in jobs.trials.items():
         # Only the selector is an ensemble, so that the arms differ in their data alone.
         by = Plugin.from_section(config.ensemble) if strategy == "disagreement" else supervision
@@ -63,15 +66,17 @@ def plan(config: ConfigDict) -> plans.Plan:
 def tables(jobs: Jobs, measured: Measurements) -> Iterator[Table]:
     trials = [trial for trial, _ in jobs.chosen]
     uniform, *others = jobs.trials.values()
+    x_label = f"{jobs.candidates} a problem"
     rows = measured.accuracy(*trials)
     for by_size in others:
         rows += [row for size in uniform for row in measured.lead(by_size[size], uniform[size])]
     title = f"Problems solved by {measured.best_of(*trials)} (%)"
-    note = "As in the paper, the labels that train the first selector are not counted."
-    yield Table("active_learning", title, rows, jobs.x_label, plotted=tuple(jobs.trials), note=note)
+    note = _UNCOUNTED + _BY_RATING * (jobs.candidates == "steps" and "convincing" in jobs.trials)
+    yield Table("active_learning", title, rows, x_label, plotted=tuple(jobs.trials), note=note)
     if len(uniform) > 1 and rows:
         yield _data_efficiency(jobs, measured)
-    yield measured.step_table(*trials, leads=jobs.leads, x_label=jobs.x_label)
+    steps = measured.step_table(*trials, leads=jobs.leads, x_label=x_label)
+    yield dataclasses.replace(steps, note=f"{note} {steps.note}")
 
     shares = ("wrong_answers", "repeats")
     rows = [
@@ -80,8 +85,8 @@ def tables(jobs: Jobs, measured: Measurements) -> Iterator[Table]:
         for share in shares
         for row in measured.counted(trial, share, described)
     ]
-    title = "Wrong answers, and word-for-word repeats, among the chosen solutions (%)"
-    yield Table("chosen", title, rows, jobs.x_label, shares, headline=False)
+    title = f"Wrong ones, and word-for-word repeats, among the chosen {jobs.candidates} (%)"
+    yield Table("chosen", title, rows, x_label, shares, headline=False)
 
 
 def _data_efficiency(jobs: Jobs, measured: Measurements) -> Table:

@@ -314,7 +314,7 @@ def test_larger_scales_run_with_stand_ins(workdir, stand_ins, name, scale):
 
 def on_heads(stand_ins, *more):
     """The keys that give the `real` scale a tiny backbone and small files."""
-    wanted = ("data.train", "model.pretrained", "model.keep_layers", "score.row_length", *more)
+    wanted = ("data.train", "model.pretrained", "model.keep_layers", "train.steps", *more)
     return {key: str(stand_ins[key]) for key in wanted} | {"learning_rates": "0.03"}
 
 
@@ -340,11 +340,14 @@ def test_outcome_labels_compares_its_arms_on_held_out_problems(workdir, stand_in
 def test_active_learning_can_choose_single_ratings(workdir, stand_ins):
     keys = on_heads(stand_ins, "data.test") | {"sizes": "2", "strategies": "uncertain,disagreement"}
     rows, jobs = run(workdir, "active_learning:real", keys)
-    ratings = sum(
-        sum(one.weights[: (one.first_error or 0) + 1 if 0 in one.labels else None])
+    rated = {
+        (one.problem, *one.steps[: step + 1])
         for one in load_solutions(jobs["read-train"])
+        for step in range(len(one.steps) if one.first_error is None else one.first_error + 1)
+    }
+    assert sorted((x.problem, *x.steps) for x in load_solutions(jobs["split-train"])) == sorted(
+        rated
     )
-    assert len(load_solutions(jobs["split-train"])) == ratings
     doubts = {
         "uncertain": ("process", lambda one: -abs(one.step_scores[-1] - 0.5)),
         "disagreement": ("ensemble", lambda one: one.extra["step_uncertainty"][-1]),

@@ -295,7 +295,7 @@ def test_jobs_read_no_layer_once_the_states_are_stored(tmp_path, monkeypatch, bl
     tiny_model().save(tmp_path / "backbone")
     prm_jax.write_solutions(data := tmp_path / "data.jsonl", SOLUTIONS)
     keys = {"model.pretrained": tmp_path / "backbone", "model.keep_layers": 1, "runtime.data": 1}
-    keys |= {"data.train": data, "data.test": "", "arms": "process", "train.row_length": 64}
+    keys |= {"data.train": data, "data.test": "", "arms": "process", "train.steps": 2}
 
     def run(seed):
         results = prm_jax.run("outcome_vs_process:real", tmp_path / "run", keys | {"seeds": seed})

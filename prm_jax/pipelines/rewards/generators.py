@@ -46,8 +46,9 @@ class GeneratorPlanner:
         return training_job(self.config, name, self.language_model(), sets, settings, seed)
 
     def language_model(self) -> Backbone:
-        """Returns the backbone to write with. For a lone head, `keep_layers` only picks a layer."""
-        if self.config.train.frozen_layers == ALL_LAYERS:
+        """Returns the backbone to write with. It stays whole if only a head reads the cut one."""
+        reads_generator = self.data.has_generator and self.config.get("start_from") == "generator"
+        if self.config.train.frozen_layers == ALL_LAYERS and not reads_generator:
             return dataclasses.replace(self.backbone, keep_layers=0)
         return self.backbone
 
@@ -176,7 +177,7 @@ class GeneratorPlanner:
         """Returns training and validation solutions: those of `large.data`, or checked samples."""
         section, seed = self.config.large, self.config.data.seed
         if section.data:
-            return self.data.split_large(section.data)
+            return self.data.split_large(section.data, section.data_problems)
         if not self.data.has_checker:
             raise UserError(
                 "The large model needs true step labels: set large.data to a labelled file, or "

@@ -7,7 +7,7 @@ from typing import Any
 from prm_jax.client import ServedScorer
 from prm_jax.data import splits
 from prm_jax.errors import UserError
-from prm_jax.evaluation.ratings import ratings
+from prm_jax.evaluation.ratings import Rating, ratings
 from prm_jax.generation.answers import ANSWERS, AnswerCache
 from prm_jax.generation.sampler import SampleSettings
 from prm_jax.generation.server_settings import ServerSettings
@@ -122,7 +122,13 @@ def _to_be_rated(solution: Solution) -> Solution:
 
 @stage
 def split_ratings(folder: Path, data: Path) -> Metrics:
-    """Makes each rating a solution that ends with the rated step, and is `correct` if that is."""
+    """Makes each rated step the end of a solution, which is `correct` if that step is right.
+
+    A step that was rated twice keeps its first rating: its twins would all be chosen together.
+    """
+    first: dict[tuple[str, ...], Rating] = {}
+    for rating in ratings(load_solutions(data)):
+        first.setdefault(rating.prefix, rating)
     single = [
         Solution(
             one.problem,
@@ -132,7 +138,7 @@ def split_ratings(folder: Path, data: Path) -> Metrics:
             correct=right,
             extra={_SINGLE: True},
         )
-        for one, step, right, weight in ratings(load_solutions(data))
+        for one, step, right, weight in first.values()
     ]
     return save_solutions(folder, single)
 

@@ -134,7 +134,7 @@ class DataPlanner:
             return train, self.read_file("validation", grade), test
         return train, part("validation", 1, files.validation_problems), test
 
-    def split_large(self, path: str) -> list[Job]:
+    def split_large(self, path: str, problems: int) -> list[Job]:
         """Returns the jobs that read training and validation problems from `large.data`."""
         files, source, others = self.files, self.source("large.data", path), self.never_trained()
         if self.holds_out_tests:  # The file may hold the problems that `data.train` is tested on.
@@ -142,7 +142,7 @@ class DataPlanner:
             others.append(FileProblems(test["source"], test["subset"], test.get("without", ())))
         held_out = (files.validation_fraction,)
         parts = {
-            "large-train": Subset(held_out, None, 0, files.seed),
+            "large-train": Subset(held_out, None, problems, files.seed),
             "large-validation": Subset(held_out, 0, files.validation_problems, files.seed),
         }
         return [self.read(name, source, part, "none", others) for name, part in parts.items()]
