@@ -130,6 +130,13 @@ def test_training_counts_shared_steps_once_and_keeps_one_model(plan, tmp_path):
     assert jobs["train-process-lr2e-05-seed0"]["disk_gib"] * GIB == 4 * 40_370_176
 
 
+def test_heads_on_one_file_count_one_pass_over_it(plan, tmp_path):
+    flags = [f"--config.data.train={solutions(tmp_path / 'a.jsonl')}", "--config.seeds=0,1"]
+    flags += ["--config.data.test=", "--config.data.test_fraction=0.25"]
+    _, totals = plan("active_learning:real", *flags)
+    assert totals["scored_tokens"] == pytest.approx(20 * (20 + 3 * 40))
+
+
 def test_a_long_solution_sets_the_memory(plan, tmp_path):
     data = solutions(tmp_path / "long.jsonl", step=40_000)
     _, totals = plan("train", EIGHT, f"--config.data.train={data}")

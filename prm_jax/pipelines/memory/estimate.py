@@ -25,6 +25,9 @@ from prm_jax.training.frozen import PASS_ROW_LENGTH
 from prm_jax.training.settings import TrainSettings
 
 _BYTES_A_ROW, _BYTES_A_STEP = 150, 20  # Of a solutions file, beside the text.
+# Stages whose steps are among those of their `data`, and so have the same stored states.
+_SAME_TEXT = ("label_solutions", "derive_outcomes", "choose_solutions", "split_ratings")
+_SAME_TEXT += ("take_half", "score_solutions")
 
 
 class Estimate(NamedTuple):
@@ -151,13 +154,17 @@ class Estimator:
         usual = usual_batch_tokens() if model.platform == "cpu" else footprint.BATCH_TOKENS
         rows = max(1, (settings.batch_tokens or usual) // length)
         memory = footprint.scoring(model, rows, length)
-        tokens, disk = size.tokens(settings.packing), 0.0
+        disk = 0.0
         if model.head_only and isinstance(data := job.arguments.get("data"), Job):
+            while data.stage.function.__name__ in _SAME_TEXT:
+                data = data.arguments["data"]
+            size = self.sizes(data)
             if (states := (model.architecture, data.folder_name)) in self._stored:
                 return Estimate(memory)
             self._stored.add(states)
             steps = size.solutions * size.steps * size.own / (size.length or 1)
             disk = 2 * 4 * model.architecture.width * steps  # For either pooling.
+        tokens = size.tokens(settings.packing)
         seconds = self._seconds(job, model, model.forward_passes * tokens)
         return Estimate(memory, disk, scored=tokens, seconds=seconds)
 
