@@ -148,7 +148,7 @@ def _real() -> ConfigDict:
     config.outcome.name = "outcome_from_steps"
     training = TrainSettings(
         frozen_layers=-1,
-        pooling="mean",
+        pooling="both",
         steps=300,
         batch_size=4,
         micro_batch_size=0,

@@ -44,7 +44,7 @@ def reward_head_shapes(width: int, readout: Readout) -> Shapes:
     if isinstance(readout.head, Head):
         own = jax.eval_shape(lambda: new_reward_head(width, readout))
         return {path: value.shape for path, value in own.items()}
-    classes, shapes = len(readout.classes), Shapes()
+    classes, shapes, width = len(readout.classes), Shapes(), readout.input_width(width)
     layers = {"linear": {"score": classes}, "mlp": {"score_0": width, "score_2": classes}}
     for name, outputs in layers.get(readout.head, {}).items():
         shapes |= {f"{name}/kernel": (width, outputs), f"{name}/bias": (outputs,)}
@@ -72,12 +72,13 @@ def reference_of(params: Params) -> Params:
 
 def new_reward_head(width: int, readout: Readout) -> Params:
     """Returns a head whose outputs are zero, so that every variant starts alike, or an own one."""
+    inputs = readout.input_width(width)
     if isinstance(readout.head, Head):
-        own = {_OWN + key: jnp.float32(x) for key, x in readout.head.init(width).items()}
-        return own | {GAIN: jnp.ones(width), SHIFT: jnp.zeros(width)}
+        own = {_OWN + key: jnp.float32(x) for key, x in readout.head.init(inputs).items()}
+        return own | {GAIN: jnp.ones(inputs), SHIFT: jnp.zeros(inputs)}
     head = {path: jnp.zeros(shape) for path, shape in reward_head_shapes(width, readout).items()}
     if readout.head == "mlp":
-        head["score_0/kernel"] = jnp.eye(width)  # Two zero layers would pass no gradient.
+        head["score_0/kernel"] = jnp.eye(inputs)  # Two zero layers would pass no gradient.
     return head
 
 
@@ -131,9 +132,13 @@ def reward_outputs(
         return _scaled(readout, log_ratios(decoder, params, tokens, jnp.asarray(at))[..., None])
     if readout.head == "verdict":
         return verdict_outputs(decoder, readout, params, decoder.hidden(params, tokens, at))
-    if readout.pooling == "mean":
+    if readout.reads_means:
         assert spans is not None
-        states = step_means(decoder.hidden(params, tokens).astype(jnp.float32), tokens, at, spans)
+        hidden = decoder.hidden(params, tokens).astype(jnp.float32)
+        states = step_means(hidden, tokens, at, spans)
+        if readout.pooling == "both":
+            at_delimiter = jnp.take_along_axis(hidden, jnp.asarray(at)[..., None], axis=1)
+            states = jnp.concatenate([at_delimiter, states], -1)
     else:
         states = decoder.hidden(params, tokens, at).astype(jnp.float32)
     return head_outputs(readout, params, states)

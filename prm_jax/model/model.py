@@ -179,6 +179,7 @@ class Model:
                 f"`implicit`, or use it as a backbone only with {heads.NEW_HEAD}."
             )
         runtime, width = self.decoder.runtime, self.decoder.architecture.width
+        readout = dataclasses.replace(readout, pooling=old.pooling)
         if old.code or readout.code or old.head == "verdict":
             shapes = [heads.reward_head_shapes(width, one) for one in (old, readout)]
             if shapes[0] != shapes[1] or old.classes != readout.classes:
@@ -186,12 +187,11 @@ class Model:
                     f"The model's {old.kind} head is not this supervision's. Train on with its own "
                     f"supervision, or discard the head with {heads.NEW_HEAD}."
                 )
-            kept = dataclasses.replace(readout, pooling=old.pooling)
-            return dataclasses.replace(self, readout=kept)
+            return dataclasses.replace(self, readout=readout)
         *_, kernel, bias = heads.reward_head_shapes(width, old)
         head = runtime.fetch({path: self.params[path] for path in (kernel, bias)})
         head[kernel], head[bias] = heads.converted_head(head[kernel], head[bias], old, readout)
-        kept = dataclasses.replace(readout, head=old.head, pooling=old.pooling)
+        kept = dataclasses.replace(readout, head=old.head)
         return dataclasses.replace(self, params=self.params | runtime.place(head), readout=kept)
 
     def _with_verdicts(self, readout: Readout) -> "Model":

@@ -14,7 +14,7 @@ from prm_jax.errors import UserError, unknown_name
 from prm_jax.model.shapes import Scalar
 
 HEADS = ("linear", "mlp", "log_ratio", "verdict")
-POOLINGS = ("delimiter", "mean")
+POOLINGS = ("delimiter", "mean", "both")
 VERDICT_CLASSES = ("negative", "positive", "other")  # The tokens No and Yes, and all the rest.
 OWN = "own"  # In place of a variant's own code.
 
@@ -55,8 +55,8 @@ class Readout:
       aggregate: How step scores become the solution's score: a name, or a function of their list.
       head: The kind of head that gives the outputs, one of `HEADS`, or a `Head`.
       scale: Multiplies the outputs.
-      pooling: What the head reads of a step: the state at its `delimiter`, or the `mean` of its
-        tokens' states.
+      pooling: What the head reads of a step: the state at its `delimiter`, the `mean` of its
+        tokens' states, or `both` side by side.
       probability: In place of `right`: takes NumPy outputs of shape [steps, classes], and returns
         each step's score.
       uncertainty: Takes the same, and returns how unsure the model is of each step's score.
@@ -83,7 +83,7 @@ class Readout:
             raise unknown_name("head", str(self.head), HEADS)
         if self.pooling not in POOLINGS:
             raise unknown_name("pooling", self.pooling, POOLINGS)
-        if self.reads_tokens and self.pooling == "mean":
+        if self.reads_tokens and self.reads_means:
             raise UserError(f"A {self.head} head reads no states, so it cannot read their mean.")
         for name in () if self.probability else set(self.right) - set(self.classes):
             raise unknown_name("class", name, self.classes)
@@ -103,6 +103,14 @@ class Readout:
     def rewards_tokens(self) -> bool:
         """Whether each token earns a reward against a reference, and a step the sum of them."""
         return self.head == "log_ratio"
+
+    @property
+    def reads_means(self) -> bool:
+        return self.pooling != "delimiter"
+
+    def input_width(self, width: int) -> int:
+        """Returns the size of what the head reads of a step, from a backbone of that width."""
+        return 2 * width if self.pooling == "both" else width
 
     @property
     def reads_tokens(self) -> bool:

@@ -27,7 +27,6 @@ from prm_jax.model import passes
 from prm_jax.model.decoder import Decoder, Params
 from prm_jax.model.heads import step_means
 from prm_jax.model.model import Model
-from prm_jax.model.readout import POOLINGS
 from prm_jax.model.runtime import Runtime
 from prm_jax.model.shapes import BxN
 from prm_jax.model.weights import on_devices
@@ -36,6 +35,7 @@ from prm_jax.system.bars import progress_bar
 
 STATES = "states"  # Where a work folder keeps them.
 _KEY_BYTES = 16
+_STORED = ("delimiter", "mean")  # The poolings that have a file. `both` joins them.
 # A shard is written when either is reached. That bounds memory, and the work that a kill loses.
 _SHARD_STATES, _SHARD_SECONDS = 4096, 60
 _OPEN_FILES = 128
@@ -89,7 +89,9 @@ class StoredStates:
         return all(map(self._numbers.__contains__, keys))
 
     def read(self, numbers: np.ndarray, pooling: str) -> np.ndarray:
-        """Returns those states, as float32 [len(numbers), width]."""
+        """Returns those states, as float32 [len(numbers), width], or twice as wide for `both`."""
+        if pooling == "both":
+            return np.hstack([self.read(numbers, one) for one in _STORED])
         states = np.empty((len(numbers), self._width), np.float32)
         shard_of = np.searchsorted(self._starts, numbers, "right") - 1
         for shard in np.unique(shard_of):
@@ -148,7 +150,7 @@ class StoredStates:
             ) as new:
                 new.mkdir()
                 np.save(new / "keys.npy", np.frombuffer(keys, f"V{_KEY_BYTES}"))
-                for index, pooling in enumerate(POOLINGS):
+                for index, pooling in enumerate(_STORED):
                     np.save(new / f"{pooling}.npy", np.stack([x[index] for x in values]))
 
     def _read_new_shards(self) -> None:

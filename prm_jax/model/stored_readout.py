@@ -67,6 +67,7 @@ def with_code(readout: Readout, width: int, supervision: Any = None, must: bool 
         supervision = plugins.build(_KIND, os.fspath(supervision), **origin.options)
     if not isinstance(given := getattr(supervision, "readout", None), Readout):
         raise UserError(f"`supervision` is a file or a Supervision, not {supervision!r:.80}.")
+    given = dataclasses.replace(given, pooling=readout.pooling)  # A setting may have chosen it.
     shapes = [heads.reward_head_shapes(width, one) for one in (readout, given)]
     has_same_head = readout.kind != OWN or shapes[0] == shapes[1]
     if readout.code.keys() - given.code.keys() or not has_same_head:

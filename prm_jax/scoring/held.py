@@ -34,7 +34,7 @@ class _Piece:
     pages: list[int]
     filled: list[int]
     tokens: int
-    output: Any = 0  # Its logits, or for a head that reads means the sum of its states.
+    output: Any = 0  # Its logits, or for a head that reads means its last and summed states.
 
 
 class _Page(NamedTuple):
@@ -75,7 +75,7 @@ class HeldSteps:
         except BaseException:  # Half-computed pieces must not pass for whole ones.
             self._pieces, self._held, self._capacity = {}, [], 0
             raise
-        if self._readout.pooling == "mean":
+        if self._readout.reads_means:
             self._read_means([path for path in new if len(path) > 1])
         outputs = ([self._pieces[path].output for path in some[1:]] for some in paths)
         return [np.array(x, np.float32).reshape(-1, len(self._readout.classes)) for x in outputs]
@@ -124,16 +124,19 @@ class HeldSteps:
         outputs = runtime.fetch(
             _read(model.decoder, self._readout.plain, model.params, states, lengths)
         )
-        is_summed = self._readout.pooling == "mean"
         for page, output in zip(batch, outputs, strict=False):  # A piece's last page comes last.
-            page.piece.output = page.piece.output + output if is_summed else output
+            if self._readout.reads_means:  # The last state stays apart from the sum of all.
+                output = output + np.array([[0], [1]], np.float32) * page.piece.output
+            page.piece.output = output
         return pages[len(batch) :]
 
     def _read_means(self, steps: Sequence[Path]) -> None:
         if steps:
             head = self._model.decoder.runtime.fetch(self._model.split(ALL_LAYERS)[0])
-            means: Any = np.array([self._pieces[x].output / (len(x[-1]) // 4) for x in steps])
-            logits = np.asarray(heads.head_outputs(self._readout, head, means))
+            lasts, sums = np.stack([self._pieces[x].output for x in steps], axis=1)
+            means = sums / np.array([[len(x[-1]) // 4] for x in steps], np.float32)
+            states: Any = np.hstack([lasts, means]) if self._readout.pooling == "both" else means
+            logits = np.asarray(heads.head_outputs(self._readout, head, states))
             for path, own in zip(steps, logits, strict=True):
                 self._pieces[path].output = own
 
@@ -149,13 +152,16 @@ def _grown(decoder: Decoder, pages: int, layer: Any) -> Any:
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _read(decoder: Decoder, readout: Readout, params: Params, states: Any, lengths: Any) -> Any:
-    """Returns the logits at each page's last token, or for a head that reads means its sum."""
+    """Returns the logits at each page's last token.
+
+    For a head that reads means it returns that token's state, and the sum of the page's states.
+    """
     states = decoder.final_norm(params, states)
-    if readout.pooling == "mean":
-        return states.astype(jnp.float32).sum(
-            1, where=jnp.arange(PAGE)[:, None] < lengths[:, None, None]
-        )
     last = jnp.take_along_axis(states, jnp.maximum(lengths - 1, 0)[:, None, None], axis=1)
+    if readout.reads_means:
+        is_filled = jnp.arange(PAGE)[:, None] < lengths[:, None, None]
+        total = states.astype(jnp.float32).sum(1, where=is_filled, keepdims=True)
+        return jnp.concatenate([last.astype(jnp.float32), total], axis=1)
     if readout.head == "verdict":
         return heads.verdict_outputs(decoder, readout, params, last)[:, 0]
     return heads.head_outputs(readout, params, last.astype(jnp.float32))[:, 0]

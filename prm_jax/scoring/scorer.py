@@ -252,7 +252,7 @@ def compute(model: Model, batches: Sequence[Batch]) -> Iterator[dict[int, np.nda
     assert model.readout is not None
     static = model.readout.plain
     forward = functools.partial(_outputs, model.decoder, static, model.params)
-    computed = passes.compute(model, batches, forward, whole_steps=static.pooling == "mean")
+    computed = passes.compute(model, batches, forward, whole_steps=static.reads_means)
     for batch, outputs in zip(batches, computed, strict=True):
         if model.has_reference:  # A step's logits are the sum of its tokens'.
             for index, _ in itertools.chain(*batch.rows):

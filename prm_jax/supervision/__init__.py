@@ -106,7 +106,7 @@ class Supervision:
         check_fields(self)
         if self.readout.rewards_tokens and self.trains_at != "tokens":
             raise UserError(f"A {self.readout.head} head rewards tokens: set trains_at='tokens'.")
-        if self.readout.pooling == "mean" and self.trains_at != "steps":
+        if self.readout.reads_means and self.trains_at != "steps":
             raise UserError("A head that reads the mean of a step needs trains_at='steps'.")
         if self.readout.head == "verdict" and self.trains_at != "steps":
             raise UserError("A verdict head is asked after each step: set trains_at='steps'.")

@@ -73,7 +73,7 @@ def train_head(
     rendered = _Joined(examples.packing.rendered, held_out.packing.rendered if held_out else ())
     numbers = store.find(model, rendered, max(settings.tokens_a_row, PASS_ROW_LENGTH))
 
-    width = model.decoder.architecture.width
+    width = model.readout.input_width(model.decoder.architecture.width)
     mean, scale = np.zeros(width, np.float32), np.ones(width, np.float32)
     gain = 1.0
     if settings.standardise:

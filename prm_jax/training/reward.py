@@ -137,7 +137,7 @@ def reward_examples(
         tally |= counts
     else:
         packing = training_rows(rendered, settings, seed, corpus.store)
-    at_tokens, pooled = supervision.trains_at == "tokens", supervision.readout.pooling == "mean"
+    at_tokens, pooled = supervision.trains_at == "tokens", supervision.readout.reads_means
     positions: list[int] = (
         rendered.lengths - rendered.prompt_lengths if at_tokens else rendered.steps
     ).tolist()

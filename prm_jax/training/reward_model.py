@@ -28,6 +28,7 @@ from prm_jax.model.checks import check_type
 from prm_jax.model.heads import NEW_HEAD, is_reward_head
 from prm_jax.model.lora import LoraSettings, is_adapter
 from prm_jax.model.model import Model
+from prm_jax.model.readout import Readout
 from prm_jax.model.runtime import Runtime, RuntimeSettings
 from prm_jax.records import Solution
 from prm_jax.supervision import Head, Supervision, load_supervision
@@ -199,7 +200,7 @@ def check_settings(supervision: Supervision, lora: LoraSettings, settings: Train
     if supervision.readout.reads_tokens and settings.reads_whole_steps:
         who = "An implicit reward model" if supervision.readout.rewards_tokens else "A verifier"
         raise UserError(
-            f"{who} has no head, which frozen_layers=-1 and pooling=mean need. "
+            f"{who} has no head, which frozen_layers=-1 and a mean over a step need. "
             "Leave out that supervision, or those settings."
         )
     if lora.rank and settings.trains_head_only:
@@ -227,18 +228,29 @@ def _with_pooling(
     assert model.readout is not None
     tokens = model.readout.tokens
     pooling = model.readout.pooling if settings.pooling == "auto" else settings.pooling
-    last = model.params.get("score/kernel", model.params.get("score_2/kernel", 0))
-    if pooling != model.readout.pooling and jnp.any(last):
-        _log.warning(
-            f"The head was trained with pooling={model.readout.pooling}, so under {pooling} it "
-            f"starts with other scores. To discard it, use {NEW_HEAD}."
-        )
-    model = dataclasses.replace(model, readout=dataclasses.replace(model.readout, pooling=pooling))
-    if supervision.trains_at == "tokens" and (settings.trains_head_only or pooling == "mean"):
+    if pooling != model.readout.pooling:
+        model = _repooled(model, dataclasses.replace(model.readout, pooling=pooling))
+    reads_steps = settings.trains_head_only or pooling != "delimiter"
+    if supervision.trains_at == "tokens" and reads_steps:
         _log.info("This head reads whole steps, so it trains at each step and not at each token.")
         supervision = dataclasses.replace(supervision, trains_at="steps")
     readout = dataclasses.replace(supervision.readout, pooling=pooling, tokens=tokens)
     return model, dataclasses.replace(supervision, readout=readout)
+
+
+def _repooled(model: Model, readout: Readout) -> Model:
+    """Returns the model with a readout that differs from its own in the pooling alone."""
+    assert model.readout is not None
+    old, width = model.readout, model.decoder.architecture.width
+    new = heads.new_reward_head(width, old)
+    own = model.decoder.runtime.fetch({path: model.params[path] for path in new})
+    if all(np.array_equal(own[path], x) for path, x in new.items()):
+        return model.with_reward_head(readout, new=True)
+    trained = f"The head was trained with pooling={old.pooling}, so under {readout.pooling} it"
+    if old.input_width(width) != readout.input_width(width):
+        raise UserError(f"{trained} does not fit. Use pooling=auto, or discard it with {NEW_HEAD}.")
+    _log.warning(f"{trained} starts with other scores. To discard it, use {NEW_HEAD}.")
+    return dataclasses.replace(model, readout=readout)
 
 
 def machine_defaults() -> tuple[TrainSettings, RuntimeSettings]:
@@ -362,7 +374,7 @@ def _fingerprint(
     batch = as_predictions(logits, empty.target, empty.weight, empty.ends_step, empty.group)
     add(jax.jit(lambda x: supervision.loss(x)).lower(batch).as_text())
     if isinstance(head := readout.head, Head):
-        own, state = heads.own_weights(model.params), jnp.zeros((1, width))
+        own, state = heads.own_weights(model.params), jnp.zeros((1, readout.input_width(width)))
         own = {name: jax.ShapeDtypeStruct(x.shape, x.dtype) for name, x in own.items()}
         both = jax.jit(lambda x: (head.apply(x, state), head.penalty and head.penalty(x)))
         add(both.lower(own).as_text())

@@ -37,8 +37,8 @@ class TrainSettings:
       frozen_layers: How many of the lowest layers stay as they are, with the embeddings. With -1
         only the reward head trains, on states that the backbone computes once.
       standardise: Whether such a head trains on states of mean 0 and variance 1 in each feature.
-      pooling: What a reward head reads of a step: the state at its `delimiter`, or the `mean` of
-        its tokens' states. `auto` leaves that to a trained head, or else to the supervision.
+      pooling: What a reward head reads of a step: the state at its `delimiter`, the `mean` of its
+        tokens' states, or `both`. `auto` leaves that to a trained head, or else to the supervision.
       evaluations: How often held-out loss is measured, evenly spaced up to the last update.
       keep: Which weights are returned: the `best` by held-out loss, or the `last`.
       checkpoint_minutes: The most time between checkpoints.
@@ -69,7 +69,7 @@ class TrainSettings:
     profile_updates: tuple[int, ...] = dataclasses.field(default=(), compare=False)
     wandb_project: str = dataclasses.field(default="", compare=False)
     standardise: bool = True
-    pooling: Literal["auto", "delimiter", "mean"] = "auto"
+    pooling: Literal["auto", "delimiter", "mean", "both"] = "auto"
     keep_checkpoints: bool = dataclasses.field(default=False, compare=False)
 
     def __post_init__(self) -> None:
@@ -104,7 +104,7 @@ class TrainSettings:
     @property
     def reads_whole_steps(self) -> bool:
         """Whether these settings give a reward head no state for a single token."""
-        return self.trains_head_only or self.pooling == "mean"
+        return self.trains_head_only or self.pooling in ("mean", "both")
 
     def for_language_model(self) -> "TrainSettings":
         """Returns the settings, and refuses those that only a reward head can follow."""

@@ -23,6 +23,7 @@ def verifier():
     [
         lambda: tiny_model(Readout()),
         lambda: tiny_model(Readout(pooling="mean"), data=2, tensor=2),
+        lambda: tiny_model(Readout(pooling="both")),
         verifier,
     ],
 )

@@ -63,10 +63,18 @@ def batches(monkeypatch):
 
 @pytest.mark.parametrize(
     ("supervision", "pooling"),
-    [(PROCESS, "delimiter"), (with_readout(head="mlp"), "mean"), ("confidence", "mean")],
+    [
+        (PROCESS, "delimiter"),
+        (with_readout(head="mlp"), "mean"),
+        ("confidence", "mean"),
+        ("ensemble", "both"),
+        (PROCESS, "both"),
+    ],
 )
 def test_a_head_equals_one_that_is_trained_with_the_backbone_in_the_loop(supervision, pooling):
-    supervision = load_supervision(supervision) if supervision == "confidence" else supervision
+    if isinstance(supervision, str):
+        small = {"members": 2, "hidden": 4} if supervision == "ensemble" else {}
+        supervision = load_supervision(supervision, **small)
     solutions, changes = SOLUTIONS + SPLITS, {"pooling": pooling, "standardise": False}
     stored = train(solutions, supervision=supervision, **changes)
     settings = dataclasses.replace(SETTINGS, **changes)
@@ -121,6 +129,8 @@ def test_training_goes_on_from_a_head_and_its_pooling():
     np.testing.assert_allclose(scores(second), scores(first), atol=1e-5)
     tuned = train(model=first, frozen_layers=0, steps=2)
     assert not (tuned.head_only or tuned.states)
+    with pytest.raises(UserError, match="under both it does not fit"):
+        train(model=first, pooling="both")
 
 
 def test_the_backbone_runs_once_for_every_variant_seed_pooling_and_score(tmp_path, batches):
@@ -254,8 +264,11 @@ def test_a_run_leaves_an_ordinary_model_and_shares_its_states(cli, tmp_path, bat
     np.testing.assert_allclose(scores(tmp_path / "exported"), expected, atol=1e-5)
 
 
-def test_a_saved_head_keeps_its_pooling_and_is_not_exported_as_a_token_classifier(tmp_path):
-    model = train(pooling="mean")
+@pytest.mark.parametrize("pooling", ["mean", "both"])
+def test_a_saved_head_keeps_its_pooling_and_is_not_exported_as_a_token_classifier(
+    tmp_path, pooling
+):
+    model = train(pooling=pooling)
     model.save(tmp_path / "model")
     loaded = prm_jax.load_reward_model(tmp_path / "model", model.decoder.runtime)
     np.testing.assert_allclose(scores(loaded), scores(model), atol=1e-5)
