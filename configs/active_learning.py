@@ -29,7 +29,8 @@ def get_config(scale: str = "demo") -> ConfigDict:
         config.pools.update(train_problems=300, train_samples=64)
         config.train.update(steps=300, evaluations=2)
     elif scale == "real":  # People have rated every candidate, and choosing one reveals that.
-        config.update(candidates="steps", sizes=(2, 6, 18), selector_samples=2)
+        config.update(candidates="steps", sizes=(2, 8), selector_samples=2)
+        config.train.steps = 150
         config.labeler = plans.LabelerSection({"name": ""})
         config.ensemble.update(members=8, hidden=32)
     else:

@@ -19,7 +19,7 @@ def get_config(scale: str = "demo") -> ConfigDict:
     config.weak.wrong_above = 0.5  # It calls a step wrong if that has a higher probability.
     config.weak.model = plans.section(Backbone(width=32, layers=2, heads=2, mlp_width=64))
     config.weak.frozen_layers = 0
-    # There are many models, so each trains at one rate, and in `demo` for less long.
+    # There are many models, so each trains at one rate, and in `demo` and `real` for less long.
     if scale == "smoke":
         config.learning_rates = (1e-2,)
         config.update(false_positive=(0.5,), false_negative=(0.2,), misplaced=(0.5,))
@@ -28,6 +28,7 @@ def get_config(scale: str = "demo") -> ConfigDict:
         config.learning_rates = (3e-3,)
         config.train.update(steps=400, evaluations=2)
     elif scale == "real":
+        config.train.steps = 200
         config.update(false_positive=(0.6,), false_negative=(0.3,), misplaced=(0.8,))
         config.weak.model.update(pretrained=config.model.pretrained, keep_layers=2)
         config.weak.frozen_layers = -1

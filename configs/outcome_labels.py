@@ -23,6 +23,7 @@ def get_config(scale: str = "demo") -> ConfigDict:
         config.data.update(train="tfds:processbench/math", test="", test_fraction=0.3)
         config.data.update(train_problems=240, test_problems=160)
         config.data.update(validation_fraction=0.1, validation_problems=40)
+        config.train.steps, config.learning_rates = 100, (5e-5, 1.5e-4, 5e-4)
     else:
         config.model.update(pretrained="Qwen/Qwen2.5-Math-7B-Instruct", keep_layers=21)
         config.runtime.update(data=1, fsdp=-1)

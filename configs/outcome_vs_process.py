@@ -135,12 +135,12 @@ def _smoke() -> ConfigDict:
 
 
 def _real() -> ConfigDict:
-    """Heads on a frozen SmolLM2 and PRM800K phase 1. The pass takes two CPU cores two hours."""
+    """Heads on a frozen SmolLM2 and PRM800K phase 1. Two CPU cores can do the pass."""
     config = _demo()
     config.model = section(Backbone("HuggingFaceTB/SmolLM2-360M-Instruct", keep_layers=24))
     config.data.train = config.large.data = "tfds:prm800k/phase1_train"
     config.data.test = "tfds:prm800k/phase1_test"
-    config.data.train_problems = config.large.data_problems = 350
+    config.data.train_problems = config.large.data_problems = 300
     config.data.pool_problems, config.start_from = 40, "backbone"
     config.judge.pretrained = "HuggingFaceTB/SmolLM2-135M-Instruct"
     config.generator.sample = section(SampleSettings(temperature=1.0, max_tokens=256))
@@ -152,8 +152,9 @@ def _real() -> ConfigDict:
         steps=300,
         batch_size=4,
         micro_batch_size=0,
-        learning_rate=3e-4,
+        learning_rate=4e-4,
         weight_decay=3.0,
+        evaluations=1,
     )
     config.train, config.learning_rates = section(training), (training.learning_rate,)
     config.large.update(model=config.model.to_dict(), train=config.train.to_dict())
