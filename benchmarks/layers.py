@@ -49,8 +49,8 @@ def compare(
         scored = []
         for path, label, score in zip(paths, right, scores.tolist(), strict=True):
             before = (None,) * (len(path.steps) - 1)
-            last = {"labels": (*before, float(label)), "step_scores": (*before, score)}
-            scored.append(dataclasses.replace(path, **last))
+            labels, step_scores = (*before, float(label)), (*before, score)
+            scored.append(dataclasses.replace(path, labels=labels, step_scores=step_scores))
         auroc, pairs = evaluation.step_auroc(scored), evaluation.pair_accuracy(scored)
         return {"auroc": auroc.value, "pair_accuracy": pairs.value}
 

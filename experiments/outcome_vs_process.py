@@ -70,7 +70,8 @@ def tables(jobs: Jobs, measured: Measurements) -> Iterator[Table]:
     yield Table("best_of_n", title, rows, "N", plotted=drawn, published=_FIGURE_3)
 
     rows = [row for arm, by_seed in jobs.aurocs.items() for row in measured.auroc(arm, by_seed)]
-    yield Table("step_auroc", "Step AUROC", rows)
+    drawn = tuple(arm for arm in jobs.aurocs if not arm.startswith("process-"))
+    yield Table("step_auroc", "Step AUROC", rows, plotted=drawn)
     yield measured.step_table(*jobs.trials.values(), metrics=("f1", "calibration_error"))
     yield from _quintiles(jobs, measured)
     yield _weighted_vote(jobs, measured)

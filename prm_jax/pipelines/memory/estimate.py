@@ -26,8 +26,8 @@ from prm_jax.training.settings import TrainSettings
 
 _BYTES_A_ROW, _BYTES_A_STEP = 150, 20  # Of a solutions file, beside the text.
 # Stages whose steps are among those of their `data`, and so have the same stored states.
-_SAME_TEXT = ("label_solutions", "derive_outcomes", "choose_solutions", "split_ratings")
-_SAME_TEXT += ("take_half", "score_solutions")
+_SAME_TEXT = {"label_solutions", "derive_outcomes", "choose_solutions", "split_ratings"}
+_SAME_TEXT |= {"take_half", "score_solutions"}
 
 
 class Estimate(NamedTuple):

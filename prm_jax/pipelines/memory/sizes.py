@@ -107,5 +107,5 @@ def _subset(whole: Size, subset: Subset) -> Size:
         shares.append(rest.times(fraction).at_most(most))
         rest = rest.times(1 - shares[-1].problems / (rest.problems or 1))
     size = (rest if subset.take is None else shares[subset.take]).at_most(subset.problems)
-    most = size.problems * subset.samples
-    return size._replace(solutions=most) if 0 < most < size.solutions else size
+    kept = size.problems * subset.samples
+    return size._replace(solutions=kept) if 0 < kept < size.solutions else size
