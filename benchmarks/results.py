@@ -7,11 +7,13 @@ The page marks each place with two comments. What lies between them is replaced:
     <!-- table NAME of FLAGS OF `prm-jax run` -->
     <!-- end -->
 
-`figure NAME` in place of `table NAME` copies that table's figure. Jobs that today's code has
-finished in the work folder are not run again. Flags name the public data through $PRM_JAX_DATA.
+`table NAME[auroc,f1]` keeps only those metrics, and `figure NAME` copies that table's figure. Flags
+name the public data through $PRM_JAX_DATA. Jobs that today's code has finished in the work folder
+are not run again.
 """
 
 import argparse
+import dataclasses
 import functools
 import os
 import re
@@ -27,8 +29,8 @@ from prm_jax.system import files
 
 _ROOT = Path(__file__).parents[1]
 _PLACE = re.compile(
-    r"(?P<opening><!-- (?P<kind>table|figure) (?P<name>\w+) of (?P<flags>[^\n]*?) -->\n).*?"
-    r"(?=<!-- end -->)",
+    r"(?P<opening><!-- (?P<kind>table|figure) (?P<name>\w+)(\[(?P<metrics>[\w,]+)\])?"
+    r" of (?P<flags>[^\n]*?) -->\n).*?(?=<!-- end -->)",
     re.DOTALL,
 )
 
@@ -51,6 +53,9 @@ def rewrite(page: Path, workdir: Path, stamp: str, only: str = "") -> None:
             return place[0]
         ((_, findings),) = report(place["flags"]).outcomes
         (table,) = (one for one in findings.tables if one.name == place["name"])
+        if place["metrics"]:
+            kept = [one for one in table.results if one.metric in place["metrics"].split(",")]
+            table = dataclasses.replace(table, results=kept)
         if place["kind"] == "figure":
             file = f"{table.name}.png"
             figures[file] = (workdir / file).read_bytes()

@@ -15,6 +15,7 @@ from prm_jax.plans import Job, Measurements, Plugin, Result, Sets, StepLead, Tab
 
 _ARMS = ("process", "outcome")
 _NOISES = ("false_positive", "false_negative", "misplaced")
+_RATES = ("outcome_error_rate", "step_error_rate")
 
 
 class Point(NamedTuple):
@@ -86,31 +87,42 @@ def _ignores_where_errors_are(supervision: Plugin) -> bool:
 
 
 def tables(jobs: Jobs, measured: Measurements) -> Iterator[Table]:
-    rows: list[Result] = []
-    errors: list[Result] = []
-    for labelled, arms, _ in jobs.noisy:
-        rates = measured.labeler_errors(arms["process"]._replace(arm="labeler"), labelled)
-        errors += rates
-        shown = ["outcome_error_rate", "step_error_rate"]
-        if any(row.value for row in rates if row.metric == "withheld"):
-            shown += ["withheld", "withheld_solutions"]
-        for arm, trial in arms.items():
-            rows += measured.accuracy(trial)
-            rows += [row._replace(arm=arm) for name in shown for row in rates if row.metric == name]
-        rows += measured.lead(arms["process"], arms["outcome"])
     trials = [trial for point in jobs.noisy for trial in point.trials.values()]
+    errors = [
+        measured.labeler_errors(arms["process"]._replace(arm="labeler"), labelled)
+        for labelled, arms, _ in jobs.noisy
+    ]
     axis: dict[str, Any] = {"x_label": "rate", "x_percent": True, "log_x": False}
-    title = f"Problems solved by {measured.best_of(*trials)} (%)"
+    by_accuracy = any(trial.scored_pool for trial in trials)
+    rows_of = _accuracy_rows if by_accuracy else _auroc_rows
+    rows = [row for x in zip(jobs.noisy, errors, strict=True) for row in rows_of(*x, measured)]
+    title = f"Problems solved by {measured.best_of(*trials)} (%)" if by_accuracy else "Step AUROC"
     percent = ("accuracy", "outcome_error_rate", "step_error_rate", "withheld")
     note = "The error rates are the shares of outcome labels and of step labels that are wrong."
     yield Table("label_noise", title, rows, percent=percent, plotted=_ARMS, note=note, **axis)
-    title = "The labeler's realised errors (%)"
-    yield measured.labeler_table("labeler", title, errors, headline=False, **axis)
+    title, rows = "The labeler's realised errors (%)", [row for rates in errors for row in rates]
+    yield measured.labeler_table("labeler", title, rows, headline=False, **axis)
     leads = [lead for point in jobs.noisy for lead in point.leads]
-    has_pool = any(trial.scored_pool for trial in trials)
-    yield measured.step_table(*trials, leads=leads, headline=not has_pool, **axis)
+    yield measured.step_table(*trials, leads=leads, headline=False, **axis)
     if jobs.weak:
         yield from _weak_to_strong(jobs.weak, measured)
+
+
+def _accuracy_rows(point: Point, rates: list[Result], measured: Measurements) -> list[Result]:
+    rows, shown = [], list(_RATES)
+    if any(row.value for row in rates if row.metric == "withheld"):
+        shown += ["withheld", "withheld_solutions"]
+    for arm, trial in point.trials.items():
+        rows += measured.accuracy(trial)
+        rows += [row._replace(arm=arm) for name in shown for row in rates if row.metric == name]
+    return rows + measured.lead(*point.trials.values())
+
+
+def _auroc_rows(point: Point, rates: list[Result], measured: Measurements) -> list[Result]:
+    """Without candidates there is no accuracy, and step AUROC takes its place."""
+    rows = measured.steps(*point.trials.values(), metrics=["auroc"])
+    rows += measured.step_leads(*point.leads, metrics=["auroc"])
+    return rows + [row for row in rates if row.metric in _RATES]
 
 
 def _weak_to_strong(point: Point, measured: Measurements) -> Iterator[Table]:

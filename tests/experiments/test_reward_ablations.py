@@ -1,10 +1,12 @@
 """The experiments that train many reward models. One work folder lets them share their jobs."""
 
 import csv
+import dataclasses
 import json
 
 import pytest
 
+import prm_jax
 from prm_jax import RuntimeSettings, SampleSettings, evaluation, plugins
 from prm_jax.cli.main import main
 from prm_jax.data.writing import write_solutions
@@ -333,6 +335,22 @@ def test_outcome_labels_compares_its_arms_on_held_out_problems(workdir, stand_in
             assert found[f"process-{other}"] == pytest.approx(found["process"] - found[other])
     assert values(rows, "step_metrics", "auroc")["outcome", None] == pytest.approx(
         evaluation.step_auroc(tested).value
+    )
+
+
+@pytest.mark.usefixtures("blank_figures")
+def test_label_noise_without_candidates_leads_with_step_auroc(workdir, stand_ins):
+    keys = on_heads(stand_ins, "data.test", "false_negative", "misplaced")
+    keys["weak.enabled"] = "false"
+    prm800k_like = [
+        dataclasses.replace(one, gold_answer=None) for one in prm_jax.read(keys["data.train"])
+    ]
+    write_solutions(train := workdir.path / "no_answers.jsonl", prm800k_like)
+    rows, _ = run(workdir, "label_noise:real", keys | {"data.train": str(train)})
+    auroc = values(rows, "label_noise", "auroc", noise="false_positive")
+    assert auroc == values(rows, "step_metrics", "auroc", noise="false_positive")
+    assert auroc["process-outcome", 0.6] == pytest.approx(
+        auroc["process", 0.6] - auroc["outcome", 0.6]
     )
 
 
