@@ -141,7 +141,9 @@ class Reader:
         if arguments[0].startswith("--config"):
             arguments.insert(0, "run")
         if any(re.search(pattern, example.text) for pattern in ONLY_PLANNED):
-            assert "to do" in run(*arguments, "--dry_run")
+            # The tiny backbone lacks the layer that `real` reads.
+            whole = ["--config.model.keep_layers=0"] * (":real" in example.text)
+            assert "to do" in run(*arguments, *whole, "--dry_run")
         elif AS_SHIPPED.fullmatch(" ".join(arguments)):
             assert run(*arguments, "--print_config")
             assert running.plan(load_config(arguments[1].removeprefix("--config="))).jobs
@@ -230,7 +232,7 @@ def _write_own_files(folder, reward_model):
             {"modified_question": "P", "modified_process": ["a", "b"], "error_steps": [1]}
             | {"classification": "circular"}
         ],
-        "ProcessBench/gsm8k.json": [
+        "ProcessBench/gsm8k.json ProcessBench/math.json": [
             {"id": f"gsm8k-{i}", "problem": f"P{i}", "steps": ["a", "b"], "label": i - 1}
             for i in range(3)
         ],

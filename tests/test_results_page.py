@@ -12,7 +12,7 @@ def test_the_page_gets_the_runs_own_table_and_keeps_the_rest(tmp_path, blank_fig
     opening = (
         f"<!-- table leaderboard of --config=leaderboard --config.scored={tmp_path}/pool.jsonl -->"
     )
-    other = "<!-- table rl of --config=rl -->\nOld\n<!-- end -->\n"
+    other = "<!-- table rl[accuracy] of --config=rl -->\nOld\n<!-- end -->\n"
     (page := tmp_path / "page.md").write_text(f"Text\n{opening}\nStale\n<!-- end -->\n{other}")
     results.rewrite(page, tmp_path / "run", "A stamp.", only="leaderboard")
     text = page.read_text()
