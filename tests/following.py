@@ -234,6 +234,7 @@ def _write_own_files(folder, reward_model):
         ],
         "ProcessBench/gsm8k.json ProcessBench/math.json": [
             {"id": f"gsm8k-{i}", "problem": f"P{i}", "steps": ["a", "b"], "label": i - 1}
+            | {"final_answer_correct": not i}
             for i in range(3)
         ],
     }

@@ -330,6 +330,6 @@ def test_the_benchmark_finds_what_the_states_give_away(tmp_path):
     tiny_model().save(tmp_path / "backbone")
     backbone = prm_jax.Backbone(str(tmp_path / "backbone"))
     figures = layers_benchmark.compare(SOLUTIONS, backbone, tmp_path, (1, 2), (1.0,))
-    assert len(figures) == 4
+    assert len(figures) == 2 * 3
     # Only the wrong steps have a `z`.
     assert figures[2, "mean", 1.0]["pair_accuracy"] == 1
