@@ -84,9 +84,10 @@ def build_from(module: ModuleType, folder: str, name: str, options: dict[str, An
     defaults = _defaults(module, folder, name)
     for option in options.keys() - defaults.keys():
         raise unknown_name(f"option of {name}", option, defaults)
-    # A user's own plug-in may take text where its default is a number.
-    for option, value in options.items() if name in shipped(folder) else ():
-        if isinstance(value, str) and isinstance(like := defaults[option], int | float):
+    for option, value in options.items():
+        like = defaults[option]
+        # A user's own plug-in may take text where its default is a number.
+        if isinstance(value, str) and isinstance(like, int | float) and name in shipped(folder):
             raise UserError(f"The option {option} takes a value like {like!r}, not {value!r:.60}.")
     values = {k: tuple(v) if isinstance(v, list) else v for k, v in (defaults | options).items()}
     # The same supervision again lets a sweep reuse one compiled step. Other kinds may hold what

@@ -301,10 +301,13 @@ class RewardPlanner:
 
     def step_lead(self, trial: Trial, other: Trial) -> StepLead:
         """Returns the job that measures the trial's step metrics less the other's."""
-        if not (trial.scored_test and other.scored_test):
+        if not (trial.step_metrics and other.step_metrics):
             return StepLead(trial, other, None)
+        names = (
+            subject(x).removeprefix("errors-") for x in (trial.step_metrics, other.step_metrics)
+        )
         job = measures.measure_lead.job(
-            f"measure-lead-{trial.arm}-{other.arm}",
+            f"measure-lead-{'-less-'.join(names)}",
             runs=tuple(trial.scored_test.values()),
             minus=tuple(other.scored_test.values()),
             validation=tuple(trial.scored_validation.values()),
