@@ -62,17 +62,16 @@ def load_model(
     runtime: Runtime | None = None,
     delimiter: str = "",
     compact: bool = False,
-    supervision: Any = None,
     defer: bool = False,
 ) -> Model:
     """Returns the model in a folder or on the Hugging Face hub, to train or to sample from.
 
     `delimiter` replaces the stored one. It is for training; scoring needs the stored one.
     A public reward model comes with its head. With `defer` it serves only for a head on stored
-    states, since its backbone is not loaded yet. `load_reward_model` describes the other arguments.
+    states, since its backbone is not loaded yet. `load_reward_model` describes `compact`.
     """
     folder = hub.locate(name)
-    stored = _with_code(_describe(name, folder, delimiter), folder, supervision, must=False)
+    stored = _with_code(_describe(name, folder, delimiter), folder, None, must=False)
     if delimiter:
         stored = stored._replace(template=dataclasses.replace(stored.template, delimiter=delimiter))
     return _load(name, stored, runtime, compact=compact, defer=defer)

@@ -19,7 +19,7 @@ _TOKENS_A_STEP = 50
 _PASSED_ON = {"take_half": 0.5, "decompose_tasks": 2.5} | dict.fromkeys(
     (
         *("score_solutions", "score_served", "judge_solutions", "label_solutions"),
-        *("derive_outcomes", "write_judge_lessons"),
+        *("derive_outcomes", "write_judge_lessons", "split_ratings"),
         *("choose_tasks", "label_steps", "rephrase_tasks"),
     ),
     1,
@@ -74,8 +74,6 @@ class Sizes:
                 return data._replace(solutions=2 * data.problems)
             case "choose_solutions":
                 return data._replace(solutions=min(data.problems * given["count"], data.solutions))
-            case "split_ratings":  # A tree has about one rating for each of its solutions.
-                return data
             case "score_by_position":
                 return self(given["scored"])
             case "choose_problems":
