@@ -52,6 +52,7 @@ def _demo() -> ConfigDict:
 
     # Stage 1 trains on the easy problems, and stage 2 on a teacher's solutions to the hard ones.
     config.easy = _problems(6000, difficulty=(2, 4))
+    config.easy.replayed = 0  # So many are mixed into stage 2, which would otherwise forget them.
     config.hard = _problems(1400, difficulty=(5, 9))
     config.hard.paper_filter = False  # Keeps long references without figures, links or parts.
     config.hard.max_tasks = 1000  # A limit on the tasks that are left in the end; 0 is none.
@@ -117,7 +118,7 @@ def _real() -> ConfigDict:
     config = _demo()
     config.model.pretrained = "HuggingFaceTB/SmolLM2-135M"
     config.task = TaskSection({"name": "gsm8k"})
-    config.easy = _problems(0, difficulty=(1, 2))
+    config.easy.update(problems=0, difficulty=(1, 2), replayed=0)
     config.hard.update(problems=0, difficulty=(3, 1000), max_tasks=80)
     recipe = TrainSettings(
         epochs=1.0,
@@ -150,7 +151,7 @@ def _full() -> ConfigDict:
     config.task = TaskSection(
         {"name": "files", "train": "tfds:math/train", "test": "tfds:math/test"}
     )
-    config.easy = _problems(0, difficulty=(1, 3))
+    config.easy.update(problems=0, difficulty=(1, 3), replayed=0)
     config.hard.update(problems=0, difficulty=(4, 5), max_tasks=0, paper_filter=True)
     recipe = TrainSettings(
         epochs=2.0, batch_size=32, row_length=2048, learning_rate=2e-5, evaluations=1, keep="last"

@@ -75,11 +75,13 @@ def _demo() -> ConfigDict:
     config.pools.labelled_samples = 8  # Of each problem, for held-out loss and step metrics.
 
     # The reward models.
-    config.arms = ("process", "outcome")  # Any of these and `judge`.
+    config.arms = ("process", "outcome")  # Any of these, `outcome_ample` and `judge`.
     config.process = plans.SupervisionSection({"name": "process"})
     config.outcome = plans.SupervisionSection({"name": "outcome"})
     config.outcome_data = "same"  # Or `samples`: the generator's, while process has `data.train`.
     config.outcome_epochs = 0.0  # If 0, `train.epochs`.
+    # The samples a problem of `outcome_ample`, and its updates; 0 is one epoch.
+    config.ample = ConfigDict({"samples": 32, "steps": 0})
     config.start_from = "generator"  # Or `backbone`, which is also the case without a generator.
     config.train = section(training)
     config.learning_rates = (3e-3, 6e-3)

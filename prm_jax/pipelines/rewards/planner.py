@@ -37,6 +37,8 @@ from prm_jax.scoring.scorer import ScoreSettings
 from prm_jax.searching.search import SearchSettings
 from prm_jax.training.settings import TrainSettings
 
+_ARMS = ("process", "outcome", "outcome_ample", "judge")
+
 
 class RewardPlanner:
     """Plans jobs for all seeds of a config such as `reward_config`'s. It runs none of them."""
@@ -247,8 +249,8 @@ class RewardPlanner:
     def arms(self) -> dict[str, Scorers]:
         """Returns the models of `outcome_vs_process`, for each of the config's `arms`."""
         config, sets = self.config, self.label(self.sets())
-        if not config.arms or set(config.arms) - {"process", "outcome", "judge"}:
-            raise UserError(f"arms takes any of process, outcome and judge, not {config.arms}.")
+        if not config.arms or set(config.arms) - set(_ARMS):
+            raise UserError(f"arms takes any of {', '.join(_ARMS)}, not {config.arms}.")
         if config.outcome_data not in ("same", "samples"):
             raise unknown_name("outcome_data", config.outcome_data, ["same", "samples"])
         if config.outcome_data == "samples" and not self.has_generator:
@@ -263,12 +265,27 @@ class RewardPlanner:
                 )
             models["process"] = self.train(sets, Plugin.from_section(config.process))
         if "outcome" in config.arms:
-            if config.outcome_data == "samples":
-                pool = sets.validation_pool
-                sets = Sets(self._pools("train"), pool, {}, {}, pool, self.has_checker)
+            data = self._sampled(self._pools("train")) if config.outcome_data == "samples" else sets
             epochs = config.outcome_epochs or config.train.epochs
-            models["outcome"] = self.train(sets, Plugin.from_section(config.outcome), epochs=epochs)
+            models["outcome"] = self.train(data, Plugin.from_section(config.outcome), epochs=epochs)
+        if "outcome_ample" in config.arms:
+            models["outcome_ample"] = self._ample_outcome()
         return models | ({"judge": self.judges()} if "judge" in config.arms else {})
+
+    def _ample_outcome(self) -> Jobs:
+        if not self.has_generator:
+            raise UserError("The arm outcome_ample needs problems to sample for: set task.name.")
+        ample, sample = self.config.ample, self._generators.sample
+        pools = {
+            seed: sample("ample", self._data.problems("train", seed), ample.samples, seed)
+            for seed in self._seeds
+        }
+        outcome = Plugin.from_section(self.config.outcome)
+        return self.train(self._sampled(pools), outcome, "ample", steps=ample.steps, epochs=1.0)
+
+    def _sampled(self, train: Jobs) -> Sets:
+        pool = self._pools("validation")
+        return Sets(train, pool, {}, {}, pool, self.has_checker)
 
     # Measures.
 

@@ -91,17 +91,22 @@ class StudentPlanner:
         self._backbone = from_section(Backbone, config.model)
         seeds = distinct(self.config, "seeds")
         self._temperatures = tuple(map(float, distinct(self.config, "tests.temperatures")))
-        if config.hard.max_tasks < 0:
-            raise UserError(f"hard.max_tasks must be 0 or more, not {config.hard.max_tasks}.")
+        for key in ("hard.max_tasks", "easy.replayed"):
+            if config[key] < 0:
+                raise UserError(f"{key} must be 0 or more, not {config[key]}.")
         self._task = Plugin.from_section(config.task)
         self.task: Task = self._task.build()
         self.teacher_options = self._teacher(config.teacher).options
         self._tests = self._test_jobs()
-        self._hard, self._stage1 = {}, {}
+        self._hard, self._stage1, self._replayed = {}, {}, {}
         for seed in seeds:
             self._hard[seed] = self._tasks(seed, "hard", config.hard, config.hard.paper_filter)
             easy = self._tasks(seed, "easy", config.easy)
             self._stage1[seed] = self._fine_tune(seed, "stage1", self._backbone, easy)
+            if count := config.easy.replayed:
+                self._replayed[seed] = teaching.choose_replay.job(
+                    f"choose-replay-seed{seed}", data=easy, problems=count, seed=seed
+                )
         evaluations = {seed: self._evaluate(seed, "stage1", x) for seed, x in self._stage1.items()}
         self.stage1 = Student("stage1", None, evaluations)
         self.students: list[Student] = []
@@ -197,6 +202,7 @@ class StudentPlanner:
                 f"student-{name}-seed{seed}",
                 model=start,
                 parts=tuple(self._mix(seed, tasks, *part) for part in mixture.items()),
+                replayed=self._replayed.get(seed),
                 match=self._mix(seed, tasks, tasks_of[0], 0) if self.config.match_tokens else None,
                 settings=from_section(TrainSettings, train, **length).for_language_model(),
                 runtime=self._runtime,

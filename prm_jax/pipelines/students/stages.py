@@ -37,6 +37,7 @@ def train_student(
     folder: Path,
     model: Path,
     parts: tuple[Path, ...],
+    replayed: Path | None,
     match: Path | None,
     settings: TrainSettings,
     runtime: RuntimeSettings,
@@ -47,6 +48,7 @@ def train_student(
     `train.jsonl` holds exactly what is trained on, and the rates are counted from it.
 
     Args:
+      replayed: Easy problems that are mixed in. They count in no rate.
       match: If given, train for as many solution tokens as `settings` would on this other set.
     """
     start = open_model(model, runtime, seed)
@@ -60,11 +62,12 @@ def train_student(
         return language.language_examples(corpus, start.renderer, settings, seed, limit)
 
     offered = list(map(load_solutions, parts))
-    training = examples([one for part in offered for one in part])
+    easy = load_solutions(replayed) if replayed else []
+    training = examples([*itertools.chain(*offered), *easy])
     kept = [list(filter(fits, part)) for part in offered]
-    write_solutions(folder / "train.jsonl", itertools.chain(*kept))
+    write_solutions(folder / "train.jsonl", itertools.chain(*kept, filter(fits, easy)))
     if match:
-        other = examples(load_solutions(match))
+        other = examples([*load_solutions(match), *easy])
         ratio = (_tokens(other) / len(other)) / (_tokens(training) / len(training))
         steps = max(1, round(settings.total_steps(len(other)) * ratio))
         settings = dataclasses.replace(settings, steps=steps)

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from prm_jax.data.splits import problem_key
+from prm_jax.data.splits import problem_key, sample_problems
 from prm_jax.data.tokenizer import load_tokenizer
 from prm_jax.errors import UserError
 from prm_jax.jobs.folders import read_metrics
@@ -155,6 +155,15 @@ def mix_pairs(
         mixed = min(mixed, again, key=functools.partial(rates.missed_by, taught[-1]))
     mixed = [dataclasses.replace(one, extra={**one.extra, "part": part}) for one in mixed]
     return save_solutions(folder, mixed)
+
+
+@stage
+def choose_replay(folder: Path, data: Path, problems: int, seed: int) -> Metrics:
+    """Writes a seeded subset of the easy problems' references, for stage 2 to repeat."""
+    chosen = sample_problems(load_solutions(data), problems, seed)
+    extras = ({**one.extra, "part": "easy", FAMILY: None} for one in chosen)
+    replayed = [dataclasses.replace(x, extra=y) for x, y in zip(chosen, extras, strict=True)]
+    return save_solutions(folder, replayed)
 
 
 def load_pairs(folder: Path) -> list[Pair]:

@@ -1,6 +1,7 @@
 """The built-in task: chains of additions and subtractions, with an exact step checker."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 
 from prm_jax.errors import UserError
@@ -34,14 +35,18 @@ def build(
     habit: float = 0.45,
     slip: float = 0.12,
     restate: float = 0.05,
+    overshoot: float = 0.0,
+    difficulty_by: str = "operations",
 ) -> Task:
-    """Returns the task. The first four options are `TaskSettings`, and the rest are `Mistakes`.
+    """Returns the task. Its options are fields of `TaskSettings` and of `Mistakes`.
 
     Of the further test sets, `longer` has more operations than any training problem, and `wider`
     has running totals outside their range.
     """
-    usual = TaskSettings(min_operations, max_operations, lowest, highest)
-    mistakes = Mistakes(habit, slip, restate)
+    usual = TaskSettings(
+        min_operations, max_operations, lowest, highest, difficulty_by=difficulty_by
+    )
+    mistakes = Mistakes(habit, slip, restate, overshoot)
     other = {
         "longer": dataclasses.replace(
             usual, min_operations=max_operations + 1, max_operations=max_operations + _LONGER_BY
@@ -56,8 +61,7 @@ def build(
             raise UserError("The arithmetic task has no fixed size: ask for a number of problems.")
         settings = other.get(split, usual)
         if difficulty:
-            least, most = difficulty
-            settings = dataclasses.replace(settings, min_operations=least, max_operations=most)
+            settings = settings.of_difficulty(*difficulty)
         unlike = usual if split in other else None
         split = "test" if unlike else split
         problems = make_problems(settings, split, count, seed, unlike)
@@ -74,6 +78,6 @@ def build(
         check_steps=check_steps,
         fallible_steps=writer.fallible_steps,
         with_mistakes=writer.with_mistakes,
-        decompose=writer.decompose,
+        decompose=functools.partial(writer.decompose, difficulty_by=difficulty_by),
         rephrase=writer.rephrase,
     )

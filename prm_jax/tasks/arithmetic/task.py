@@ -50,25 +50,39 @@ _SO_FAR = tuple(wording.so_far for wording in WORDINGS)
 
 @dataclasses.dataclass(frozen=True)
 class TaskSettings:
-    """Which problems are drawn. Each operand is from 1 to 9.
+    """Which problems are drawn.
 
     Attributes:
-      min_operations: The least difficulty.
-      max_operations: The greatest difficulty.
+      min_operations: The fewest additions and subtractions.
+      max_operations: The most.
       lowest: The least that a true running total can be.
       highest: The most that it can be.
+      largest_operand: The least and the most that a problem's largest operand can be.
+      difficulty_by: What a problem's difficulty is: its number of `operations`, or its largest
+        `operand`. By operand, easy and hard problems are alike in length.
     """
 
     min_operations: int = 3
     max_operations: int = 5
     lowest: int = 15
     highest: int = 24
+    largest_operand: tuple[int, int] = (1, 9)
+    difficulty_by: str = "operations"
 
     def __post_init__(self) -> None:
         if not 1 <= self.min_operations <= self.max_operations:
             raise UserError(f"The task needs 1 <= min_operations <= max_operations: {self}.")
         if not 0 <= self.lowest < self.highest:
             raise UserError(f"The task needs 0 <= lowest < highest: {self}.")
+        if not 1 <= self.largest_operand[0] <= self.largest_operand[1] <= 9:
+            raise UserError(f"The task's operands are from 1 to 9, not {self.largest_operand}.")
+        if self.difficulty_by not in (known := ("operations", "operand")):
+            raise unknown_name("difficulty_by", self.difficulty_by, known)
+
+    def of_difficulty(self, least: int, most: int) -> "TaskSettings":
+        if self.difficulty_by == "operand":
+            return dataclasses.replace(self, largest_operand=(least, most))
+        return dataclasses.replace(self, min_operations=least, max_operations=most)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,18 +104,26 @@ class Chain:
                 return cls(int(match[1]), changes, words)
         raise UserError(f"Not a problem of the arithmetic task: {text!r}")
 
+    @property
+    def largest_operand(self) -> int:
+        return max(map(abs, self.changes))
+
     def is_within(self, settings: TaskSettings) -> bool:
         totals = itertools.accumulate(self.changes, initial=self.start)
-        in_range = all(settings.lowest <= total <= settings.highest for total in totals)
-        return in_range and settings.min_operations <= len(self.changes) <= settings.max_operations
+        return (
+            all(settings.lowest <= total <= settings.highest for total in totals)
+            and settings.min_operations <= len(self.changes) <= settings.max_operations
+            and settings.largest_operand[0] <= self.largest_operand <= settings.largest_operand[1]
+        )
 
-    def problem(self) -> Problem:
+    def problem(self, difficulty_by: str = "operations") -> Problem:
+        difficulty = self.largest_operand if difficulty_by == "operand" else len(self.changes)
         words = self.wording
         changes = "".join(f"{words.add if n > 0 else words.subtract}{abs(n)}" for n in self.changes)
         return Problem(
             f"{words.opening}{self.start}{changes}{words.question}",
             gold_answer=str(self.start + sum(self.changes)),
-            extra={"difficulty": len(self.changes)},
+            extra={"difficulty": difficulty},
         )
 
 
@@ -116,10 +138,10 @@ def make_problems(
     misses = 0
     while len(problems) < count:
         chain = _draw(settings, rng)
-        problem = chain.problem()
+        problem = chain.problem(settings.difficulty_by)
         bucket = zlib.crc32(problem.text.encode()) % len(_SPLIT_OF_BUCKET)
         is_new = problem.text not in problems and not (unlike and chain.is_within(unlike))
-        if _SPLIT_OF_BUCKET[bucket] == split and is_new:
+        if _SPLIT_OF_BUCKET[bucket] == split and is_new and chain.is_within(settings):
             problems[problem.text], misses = problem, 0
         elif (misses := misses + 1) > 10_000:
             raise UserError(f"{settings} has about {len(problems)} {split} problems, not {count}.")
@@ -130,8 +152,11 @@ def _draw(settings: TaskSettings, rng: random.Random) -> Chain:
     start = total = rng.randint(settings.lowest, settings.highest)
     changes: list[int] = []
     operations = rng.randint(settings.min_operations, settings.max_operations)
+    most = settings.largest_operand[1]
     while len(changes) < operations:
-        change = rng.randint(max(-9, settings.lowest - total), min(9, settings.highest - total))
+        change = rng.randint(
+            max(-most, settings.lowest - total), min(most, settings.highest - total)
+        )
         if change:
             changes.append(change)
             total += change

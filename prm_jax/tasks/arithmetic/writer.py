@@ -23,11 +23,13 @@ class Mistakes:
         carry and a dropped borrow cancel, which gives right answers by wrong steps.
       slip: The probability, in any other step, of a result that is one to three too low.
       restate: The probability of a neutral step between two calculations: true, but no progress.
+      overshoot: The probability that a slip is too high instead.
     """
 
     habit: float = 0.0
     slip: float = 0.0
     restate: float = 0.0
+    overshoot: float = 0.0
 
     def __post_init__(self) -> None:
         if not all(0 <= probability <= 1 for probability in dataclasses.astuple(self)):
@@ -53,7 +55,8 @@ def _write(problem: Problem, mistakes: Mistakes, rng: random.Random) -> Solution
         if right // 10 != total // 10 and rng.random() < mistakes.habit:
             written = total // 10 * 10 + right % 10
         elif rng.random() < mistakes.slip:
-            written -= rng.randint(1, 3)
+            is_high = mistakes.overshoot and rng.random() < mistakes.overshoot
+            written += rng.randint(1, 3) * (1 if is_high else -1)
         steps.append(chain.wording.calculation(total, change, written))
         labels.append(float(written == right))
         total = written
@@ -89,7 +92,7 @@ def with_mistakes(reference: Solution, mistakes: Mapping[int, str], rng: random.
     )
 
 
-def decompose(reference: Solution) -> list[Solution]:
+def decompose(reference: Solution, difficulty_by: str = "operations") -> list[Solution]:
     """Returns consecutive runs of two operations or more, each from the true total before it."""
     chain = Chain.parse(reference.problem)
     count = len(chain.changes)
@@ -101,7 +104,7 @@ def decompose(reference: Solution) -> list[Solution]:
         Chain(chain.start + sum(chain.changes[:first]), chain.changes[first:end], chain.wording)
         for first, end in itertools.pairwise(cuts)
     )
-    return write_solutions((one.problem() for one in chains), Mistakes(), 0)
+    return write_solutions((one.problem(difficulty_by) for one in chains), Mistakes(), 0)
 
 
 def rephrase(solution: Solution) -> Solution:
