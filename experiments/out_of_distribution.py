@@ -42,9 +42,7 @@ def plan(config: ConfigDict) -> plans.Plan:
         trials = [planner.trial(arm, arms[arm], setting=setting, sets=sets) for arm in arms]
         jobs.trials.extend(trials)
         jobs.curves[name] = {one.arm: one.curve for one in trials} | planner.baselines(sets.pool)
-    others = {arm: config[arm].name for arm in arms if arm != "judge" and config[arm].name != arm}
-    notes = [f"Arm `{arm}` trains with the supervision `{name}`." for arm, name in others.items()]
-    return plans.make_plan(jobs, tables, viewed=jobs.trials[: len(arms)], notes=notes)
+    return plans.make_plan(jobs, tables, viewed=jobs.trials[: len(arms)], notes=planner.arm_notes())
 
 
 def tables(jobs: Jobs, measured: Measurements) -> Iterator[Table]:

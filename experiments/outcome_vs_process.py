@@ -1,7 +1,8 @@
 """Figures 3 and 6 of "Let's Verify Step by Step": best-of-N under outcome and process supervision.
 
 Both arms get the same solutions, starting weights, batches, updates and learning-rate search,
-unless `outcome_data` or `outcome_epochs` says otherwise.
+unless `outcome_data` or `outcome_epochs` says otherwise. The arm `outcome_ample` gets more samples,
+as the paper's outcome model did.
 """
 
 from collections.abc import Iterator, Mapping
@@ -14,6 +15,7 @@ from prm_jax import evaluation, plans
 from prm_jax.plans import Curve, Job, Measurements, Published, Result, Table, Trial
 
 _DIFFERENCES = [("process", "outcome"), ("process", "majority"), ("outcome", "majority")]
+_DIFFERENCES += [("process", "outcome_ample"), ("outcome_ample", "outcome")]
 _DIFFERENCES += [("process", "judge"), ("judge", "majority")]
 _FIGURE_3 = Published(
     "Lightman et al., Let's Verify Step by Step, Figure 3 (GPT-4, MATH-500)",
@@ -56,11 +58,8 @@ def plan(config: ConfigDict) -> plans.Plan:
         if process and arm != "process":
             aurocs[f"process-{arm}"] = planner.step_auroc(f"process-{arm}", process, minus=other)
 
-    names = {arm: config[arm].name for arm in trials if arm != "judge"}
-    names = {arm: name for arm, name in names.items() if name != arm}
-    notes = [f"Arm `{arm}` trains with the supervision `{name}`." for arm, name in names.items()]
     jobs = Jobs(trials, curves, votes, aurocs, lengths)
-    return plans.make_plan(jobs, tables, viewed=trials.values(), notes=notes)
+    return plans.make_plan(jobs, tables, viewed=trials.values(), notes=planner.arm_notes())
 
 
 def tables(jobs: Jobs, measured: Measurements) -> Iterator[Table]:

@@ -31,7 +31,7 @@ def plan(config: ConfigDict) -> plans.Plan:
         jobs.trials.extend(trials)
         baselines = planner.baselines(planner.sets().pool)
         jobs.curves[name] = {one.arm: one.curve for one in trials} | baselines
-    return plans.make_plan(jobs, tables)
+    return plans.make_plan(jobs, tables, notes=planner.arm_notes())
 
 
 def _planner(config: ConfigDict, name: str) -> plans.RewardPlanner:

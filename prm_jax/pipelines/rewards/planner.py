@@ -272,6 +272,17 @@ class RewardPlanner:
             models["outcome_ample"] = self._ample_outcome()
         return models | ({"judge": self.judges()} if "judge" in config.arms else {})
 
+    def arm_notes(self) -> list[str]:
+        """Returns a note for each of those arms whose name does not say how it trains."""
+        config, notes = self.config, []
+        for arm in config.arms:
+            key = arm.removesuffix("_ample")
+            if arm != "judge" and (name := config[key].name) != key:
+                notes.append(f"Arm `{arm}` trains with the supervision `{name}`.")
+            if arm != key:
+                notes.append(f"Arm `{arm}` trains on {config.ample.samples} samples a problem.")
+        return notes
+
     def _ample_outcome(self) -> Jobs:
         if not self.has_generator:
             raise UserError("The arm outcome_ample needs problems to sample for: set task.name.")
