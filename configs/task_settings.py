@@ -8,6 +8,7 @@ _SETTINGS: dict[str, dict] = {
     "usual": {},
     "slips_both_ways": {"overshoot": 0.5},
     "wide_totals": {"lowest": 10, "highest": 29},
+    "wider_and_both_ways": {"lowest": 10, "highest": 39, "overshoot": 0.5},
     "no_habit": {"habit": 0.0, "slip": 0.25},
 }
 
