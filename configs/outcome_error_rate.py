@@ -48,14 +48,19 @@ def _demo() -> ConfigDict:
     config.engine = ConfigDict({"command": "", "concurrency": 512})
     config.engine.update(start_timeout=1200.0, timeout=1200.0)
     config.grader = GraderSection({"name": ""})  # If empty, verdicts in files stand.
-    config.task = TaskSection({"name": "arithmetic", "min_operations": 2, "max_operations": 9})
+    # Hard problems need sums that no easy one has. They are no longer, or the tables would measure
+    # which lengths a student has seen.
+    config.task = TaskSection({"name": "arithmetic", "difficulty_by": "carry"})
+    config.task.update(min_operations=4, max_operations=10, lowest=10, highest=49)
 
     # Stage 1 trains on the easy problems, and stage 2 on a teacher's solutions to the hard ones.
     config.easy = _problems(6000, difficulty=(2, 4))
-    config.easy.replayed = 0  # So many are mixed into stage 2, which would otherwise forget them.
-    config.hard = _problems(1400, difficulty=(5, 9))
+    config.easy.replayed = 100  # So many are mixed into stage 2, lest it forget them.
+    config.hard = _problems(400, difficulty=(5, 9))
     config.hard.paper_filter = False  # Keeps long references without figures, links or parts.
-    config.hard.max_tasks = 1000  # A limit on the tasks that are left in the end; 0 is none.
+    # A limit on the tasks that are left in the end; 0 is none. Five times as many would teach every
+    # sum, and put the students at the ceiling.
+    config.hard.max_tasks = 200
     recipe: dict[str, Any] = {
         "batch_size": 4,
         "micro_batch_size": 0,
@@ -68,33 +73,33 @@ def _demo() -> ConfigDict:
         "evaluations": 1,
         "keep": "last",
     }
-    config.stage1 = section(TrainSettings(steps=400, **recipe))
-    config.train = section(TrainSettings(epochs=2.0, **recipe))
+    config.stage1 = section(TrainSettings(steps=1000, **recipe))
+    config.train = section(TrainSettings(epochs=8.0, **recipe))
     config.match_tokens = False  # Trains every student on as many tokens as right hard tasks give.
 
     config.teacher = TeacherSection({"name": "simulated", "step_error_rate": 0.12})
     # Teaches if `teacher` samples, and decomposes, rephrases and judges if the task cannot.
     config.generator = _language_model()
-    config.generator.sample = section(SampleSettings(max_tokens=72, batch_size=128))
+    config.generator.sample = section(SampleSettings(max_tokens=80, batch_size=128))
     config.judge_steps = False  # Whether it labels steps where nothing else does.
     config.teacher_training = _problems(6000, difficulty=(2, 9))  # For a model with `train_steps`.
 
     # Where teachers are compared: `teacher` at each of these rates, and then the weak ones.
     config.step_error_rates = ()
     config.weak = ConfigDict()  # An empty `teacher.name` switches one off.
-    config.weak.trained_longer = _weak_teacher(_TRAINED, train_steps=320)
-    config.weak.trained_briefly = _weak_teacher(_TRAINED, train_steps=240)
+    config.weak.trained_longer = _weak_teacher(_TRAINED, train_steps=700)
+    config.weak.trained_briefly = _weak_teacher(_TRAINED, train_steps=450)
 
     config.tests = ConfigDict()
     config.tests.sets = ()  # The task's, or NAME=FILE. The first is the main one. If empty, all.
     config.tests.problems = 288  # Of the main set; 0 is all.
     config.tests.further_problems = 48  # Of each other set.
-    config.tests.difficulty = ()
+    config.tests.difficulty = (5, 9)
     config.tests.seed = 0
     config.tests.temperatures = (0.0, 0.6)  # The first is the main one.
-    config.tests.sample = section(SampleSettings(max_tokens=72, batch_size=128))
+    config.tests.sample = section(SampleSettings(max_tokens=80, batch_size=128))
     del config.tests.sample.temperature
-    config.tests.floor = 0.1  # What guessing earns. Here there are ten possible answers.
+    config.tests.floor = 0.05  # What guessing earns. Here there are forty possible answers.
     return config
 
 
@@ -103,7 +108,7 @@ def _smoke() -> ConfigDict:
     config = _demo()
     config.model.update(width=32, layers=1, heads=2, mlp_width=32)
     config.easy.problems = config.teacher_training.problems = 100
-    config.hard.problems = 60
+    config.easy.replayed, config.hard.problems = 10, 60
     # AdamW compiles in half the time.
     config.stage1.update(steps=20, optimizer="adamw")
     config.train.update(epochs=0.5, optimizer="adamw")
@@ -138,7 +143,7 @@ def _real() -> ConfigDict:
     config.weak.gpt3_6b = _weak_teacher({"name": "files", "written_by": "6b"})
     config.weak.gpt3_175b = _weak_teacher({"name": "files", "written_by": "175b"})
     # Decoding costs more than training here, and so small a student solves next to nothing.
-    config.tests.update(problems=32, temperatures=(0.0,), floor=0.03)
+    config.tests.update(problems=32, difficulty=(), temperatures=(0.0,), floor=0.03)
     config.tests.sample.update(max_tokens=160, batch_size=32)
     return config
 
@@ -166,7 +171,7 @@ def _full() -> ConfigDict:
     config.weak = ConfigDict()
     config.weak.medium = _weak_teacher(_SAMPLED, pretrained="Qwen/Qwen2.5-7B-Instruct")
     config.weak.small = _weak_teacher(_SAMPLED, pretrained="Qwen/Qwen2.5-1.5B-Instruct")
-    config.tests.update(problems=0, further_problems=0, floor=0.03)
+    config.tests.update(problems=0, further_problems=0, difficulty=(), floor=0.03)
     config.tests.sample.update(top_p=0.9, top_k=50, max_tokens=1680, batch_size=64)
     return config
 

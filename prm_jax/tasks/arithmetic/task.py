@@ -50,23 +50,23 @@ _SO_FAR = tuple(wording.so_far for wording in WORDINGS)
 
 @dataclasses.dataclass(frozen=True)
 class TaskSettings:
-    """Which problems are drawn.
+    """Which problems are drawn. Each operand is from 1 to 9.
 
     Attributes:
       min_operations: The fewest additions and subtractions.
       max_operations: The most.
       lowest: The least that a true running total can be.
       highest: The most that it can be.
-      largest_operand: The least and the most that a problem's largest operand can be.
-      difficulty_by: What a problem's difficulty is: its number of `operations`, or its largest
-        `operand`. By operand, easy and hard problems are alike in length.
+      carry: The least and the most that a problem's `Chain.carry` can be.
+      difficulty_by: What a problem's difficulty is: its number of `operations`, or its `carry`. By
+        carry, easy and hard problems have the same lengths and numbers, and differ in their sums.
     """
 
     min_operations: int = 3
     max_operations: int = 5
     lowest: int = 15
     highest: int = 24
-    largest_operand: tuple[int, int] = (1, 9)
+    carry: tuple[int, int] = (0, 9)
     difficulty_by: str = "operations"
 
     def __post_init__(self) -> None:
@@ -74,14 +74,14 @@ class TaskSettings:
             raise UserError(f"The task needs 1 <= min_operations <= max_operations: {self}.")
         if not 0 <= self.lowest < self.highest:
             raise UserError(f"The task needs 0 <= lowest < highest: {self}.")
-        if not 1 <= self.largest_operand[0] <= self.largest_operand[1] <= 9:
-            raise UserError(f"The task's operands are from 1 to 9, not {self.largest_operand}.")
-        if self.difficulty_by not in (known := ("operations", "operand")):
+        if not 0 <= self.carry[0] <= min(self.carry[1], 9):
+            raise UserError(f"By carry, the task's difficulties are 0 to 9, not {self.carry}.")
+        if self.difficulty_by not in (known := ("operations", "carry")):
             raise unknown_name("difficulty_by", self.difficulty_by, known)
 
     def of_difficulty(self, least: int, most: int) -> "TaskSettings":
-        if self.difficulty_by == "operand":
-            return dataclasses.replace(self, largest_operand=(least, most))
+        if self.difficulty_by == "carry":
+            return dataclasses.replace(self, carry=(least, most))
         return dataclasses.replace(self, min_operations=least, max_operations=most)
 
 
@@ -105,19 +105,21 @@ class Chain:
         raise UserError(f"Not a problem of the arithmetic task: {text!r}")
 
     @property
-    def largest_operand(self) -> int:
-        return max(map(abs, self.changes))
+    def carry(self) -> int:
+        """The largest operand of a step that carries or borrows, or 0 if none does."""
+        totals = itertools.accumulate(self.changes, initial=self.start)
+        return max(map(_carry, totals, self.changes))
 
     def is_within(self, settings: TaskSettings) -> bool:
         totals = itertools.accumulate(self.changes, initial=self.start)
         return (
             all(settings.lowest <= total <= settings.highest for total in totals)
             and settings.min_operations <= len(self.changes) <= settings.max_operations
-            and settings.largest_operand[0] <= self.largest_operand <= settings.largest_operand[1]
+            and settings.carry[0] <= self.carry <= settings.carry[1]
         )
 
     def problem(self, difficulty_by: str = "operations") -> Problem:
-        difficulty = self.largest_operand if difficulty_by == "operand" else len(self.changes)
+        difficulty = self.carry if difficulty_by == "carry" else len(self.changes)
         words = self.wording
         changes = "".join(f"{words.add if n > 0 else words.subtract}{abs(n)}" for n in self.changes)
         return Problem(
@@ -152,15 +154,16 @@ def _draw(settings: TaskSettings, rng: random.Random) -> Chain:
     start = total = rng.randint(settings.lowest, settings.highest)
     changes: list[int] = []
     operations = rng.randint(settings.min_operations, settings.max_operations)
-    most = settings.largest_operand[1]
     while len(changes) < operations:
-        change = rng.randint(
-            max(-most, settings.lowest - total), min(most, settings.highest - total)
-        )
-        if change:
+        change = rng.randint(max(-9, settings.lowest - total), min(9, settings.highest - total))
+        if change and _carry(total, change) <= settings.carry[1]:
             changes.append(change)
             total += change
     return Chain(start, tuple(changes))
+
+
+def _carry(total: int, change: int) -> int:
+    return abs(change) if (total + change) // 10 != total // 10 else 0
 
 
 def check_steps(solution: Solution) -> tuple[Label, ...]:
