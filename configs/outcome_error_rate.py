@@ -12,8 +12,9 @@ from prm_jax import Backbone, RuntimeSettings, SampleSettings, ServerSettings, T
 from prm_jax.plans import GraderSection, TaskSection, TeacherSection, section, unknown_name
 
 _SAMPLED = {"name": "sampled"}
-# A model that is trained from nothing follows no instructions, so it cannot restyle.
-_TRAINED = {"name": "sampled", "samples": 2, "restyle": False}
+# A model that is trained from nothing follows no instructions, so it cannot restyle. Under some
+# seeds it seldom errs, and with fewer samples it would leave too few tasks with a wrong solution.
+_TRAINED = {"name": "sampled", "samples": 16, "restyle": False}
 
 
 def get_config(scale: str = "demo") -> ConfigDict:
@@ -114,6 +115,7 @@ def _smoke() -> ConfigDict:
     config.train.update(epochs=0.5, optimizer="adamw")
     del config.weak.trained_longer
     config.weak.trained_briefly.update(train_steps=100, model=config.model.to_dict())
+    config.weak.trained_briefly.teacher.samples = 2
     config.tests.update(problems=16, further_problems=4)
     return config
 
