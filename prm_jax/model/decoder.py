@@ -78,12 +78,15 @@ class _Part(nn.Module):
     def dense(self, name: str, width: int, bias: bool = False) -> Callable[[Array], Array]:
         """Returns a projection, plus its LoRA adapter if the weights hold one."""
         dtype, precision = self.runtime.dtype, precision_of(self.runtime.dtype)
-        layer = nn.Dense(width, use_bias=bias, dtype=dtype, precision=precision, name=name)
+        # XLA uses a CPU's bfloat16 instructions only for a product whose result is float32.
+        result = jnp.float32 if self.runtime.platform == "cpu" else None
+        product = functools.partial(jax.lax.dot_general, preferred_element_type=result)
+        layer = nn.Dense(width, bias, dtype, precision=precision, dot_general=product, name=name)
 
         def project(x: Array) -> Array:
             # With rows and length as two axes, XLA takes a slow way to the gradient on a CPU.
             flat = x.reshape(-1, x.shape[-1])
-            y = layer(flat)
+            y = layer(flat).astype(dtype)
             if layer.has_variable("params", "lora_a"):
                 # Two thin products, since the gradient of a merged matrix would be of full size.
                 weights = layer.variables["params"]

@@ -114,6 +114,10 @@ class Runtime:
         return cls(make_mesh(shape, devices), dtype, attention, settings.remat)
 
     @property
+    def platform(self) -> str:
+        return self.mesh.devices.flat[0].platform
+
+    @property
     def row_shards(self) -> int:
         """A batch's rows must be a multiple of this."""
         return math.prod(self.mesh.shape[axis] for axis in ROW_AXES)
