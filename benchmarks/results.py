@@ -1,72 +1,103 @@
-"""Runs the experiments that the results page quotes, and writes their tables and figures into it.
+"""Runs the experiments that the manual quotes, and writes their tables and figures into it.
 
-python -m benchmarks.results [--only=rl] [--workdir=runs/results]
+python -m benchmarks.results [--only=REGEX] [--workdir=runs/results]
 
-The page marks each place with two comments. What lies between them is replaced:
+A comment on any page names a run, and others mark the places that it fills:
 
-    <!-- table NAME of FLAGS OF `prm-jax run` -->
+    <!-- run NAME: FLAGS OF `prm-jax run` -->
+    <!-- table NAME.TABLE -->
     <!-- end -->
 
-`table NAME[auroc,f1]` keeps only those metrics, and `figure NAME` copies that table's figure. Flags
-name the public data through $PRM_JAX_DATA. Jobs that today's code has finished in the work folder
-are not run again.
+`figure NAME.TABLE` copies that table's figure. `table NAME.TABLE[auroc,arm=process,x=64]` keeps
+only those metrics, and those values of `arm`, `x` or a setting. Flags name the public data through
+$PRM_JAX_DATA. Jobs that today's code has finished in the work folder are not run again.
+`benchmarks/quotes.py` then copies figures from the tables into the prose.
 """
 
 import argparse
+import collections
 import dataclasses
-import functools
 import os
 import re
 import shlex
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
+from benchmarks import quotes
 from benchmarks.processor import processor
 from prm_jax.cli.main import main as command
 from prm_jax.report import escaping, grids, stored, tables
+from prm_jax.report.results import Result, Table
 from prm_jax.system import files
 
 _ROOT = Path(__file__).parents[1]
-_PLACE = re.compile(
-    r"(?P<opening><!-- (?P<kind>table|figure) (?P<name>\w+)(\[(?P<metrics>[\w,]+)\])?"
-    r" of (?P<flags>[^\n]*?) -->\n).*?(?=<!-- end -->)",
-    re.DOTALL,
-)
+_RUN = re.compile(r"<!-- run (\w+): (.*?) -->")
 
 
-def rewrite(page: Path, workdir: Path, stamp: str, only: str = "") -> None:
-    """Fills each place whose flags hold `only`, and ends it with `stamp`."""
+def runs(pages: Sequence[Path]) -> dict[str, str]:
+    """Returns the flags of each run that the pages name."""
+    return dict(run for page in pages for run in _RUN.findall(page.read_text(encoding="utf-8")))
 
-    @functools.lru_cache(maxsize=1)  # The work folder's top has the latest run's files.
-    def report(flags: str) -> stored.Report:
-        arguments = map(os.path.expandvars, shlex.split(flags))
-        if command(["run", *arguments, f"--workdir={workdir}"]):
-            sys.exit(f"The page is as it was, since this failed: {flags}")
-        name = files.read_versioned(workdir / "reports" / "latest.json", 1)["name"]
-        return stored.load(workdir / "reports" / name / "report.json", workdir)
 
-    figures = {}
+def rewrite(pages: Sequence[Path], workdir: Path, stamp: str, only: str = "") -> None:
+    """Fills the places of each run whose name `only` finds, and ends them with `stamp`."""
+    for name, flags in runs(pages).items():
+        if re.search(only, name):
+            found = _run(flags, workdir)
+            for page in pages:
+                _fill(page, name, found, workdir, stamp)
+    for page, text in quotes.refreshed(pages).items():
+        files.write_text(page, text)
 
+
+def _run(flags: str, workdir: Path) -> dict[str, Table]:
+    if command(["run", *map(os.path.expandvars, shlex.split(flags)), f"--workdir={workdir}"]):
+        sys.exit(f"Its tables are as they were, since this failed: {flags}")
+    name = files.read_versioned(workdir / "reports" / "latest.json", 1)["name"]
+    ((_, findings),) = stored.load(workdir / "reports" / name / "report.json", workdir).outcomes
+    return {table.name: table for table in findings.tables}
+
+
+def _fill(page: Path, run: str, found: dict[str, Table], workdir: Path, stamp: str) -> None:
     def filled(place: re.Match[str]) -> str:
-        if only not in place["flags"]:
+        if place["run"] != run:
             return place[0]
-        ((_, findings),) = report(place["flags"]).outcomes
-        (table,) = (one for one in findings.tables if one.name == place["name"])
-        if place["metrics"]:
-            kept = [one for one in table.results if one.metric in place["metrics"].split(",")]
-            table = dataclasses.replace(table, results=kept)
+        table = found[place["table"]]
         if place["kind"] == "figure":
             file = f"{table.name}.png"
-            figures[file] = (workdir / file).read_bytes()
+            (page.parent / file).write_bytes((workdir / file).read_bytes())
             blocks = [f"![{escaping.markdown(table.title)}]({file})"]
         else:
-            blocks = tables.markdown(table)[: len(grids.measured(table))]
+            table = _narrowed(table, place["kept"].split(",") if place["kept"] else [])
+            if not (blocks := tables.markdown(table)[: len(grids.measured(table))]):
+                sys.exit(f"No result is left for {place['opening']}")
         return place["opening"] + "\n\n".join([*blocks, f"<sub>{stamp}</sub>"]) + "\n"
 
-    files.write_text(page, _PLACE.sub(filled, page.read_text(encoding="utf-8")))
-    for file, content in figures.items():
-        (page.parent / file).write_bytes(content)
+    files.write_text(page, quotes.PLACE.sub(filled, page.read_text(encoding="utf-8")))
+
+
+def _narrowed(table: Table, terms: Sequence[str]) -> Table:
+    wanted = collections.defaultdict(set)
+    for term in terms:
+        key, _, value = term.rpartition("=")
+        wanted[key or "metric"].add(value)
+    fixed = {key for key, values in wanted.items() if len(values) == 1}  # They need no label.
+
+    def is_kept(result: Result) -> bool:
+        own = {**result._asdict(), **result.setting}
+        own["x"] = "" if result.x is None else f"{result.x:g}"
+        return all(str(own.get(key)) in values for key, values in wanted.items())
+
+    results = [
+        one._replace(
+            x=None if "x" in fixed else one.x,
+            setting={key: value for key, value in one.setting.items() if key not in fixed},
+        )
+        for one in filter(is_kept, table.results)
+    ]
+    return dataclasses.replace(table, results=results)
 
 
 def _commit() -> str:
@@ -79,12 +110,12 @@ def _commit() -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--only", default="", help="Fills only the places whose flags hold this.")
+    parser.add_argument("--only", default="", help="A pattern in the names of the runs to do.")
     parser.add_argument("--workdir", type=Path, default="runs/results", help="Keep one a machine.")
-    parser.add_argument("--page", type=Path, default=_ROOT / "docs" / "results.md")
+    parser.add_argument("--checkout", type=Path, default=_ROOT, help="Whose pages are written.")
     flags = parser.parse_args()
     stamp = f"Commit {_commit()}, on {processor()}."
-    rewrite(flags.page, flags.workdir, stamp, flags.only)
+    rewrite(quotes.pages_of(flags.checkout), flags.workdir, stamp, flags.only)
 
 
 if __name__ == "__main__":

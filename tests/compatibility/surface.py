@@ -176,12 +176,16 @@ def _flags(command):
         yield from (f"--{name} {choice}" for choice in getattr(flag.parser, "enum_values", ()))
 
 
+def scales_of(config):
+    return SCALES[:2] if config == "task_settings" else SCALES
+
+
 def _configs():
     """Keys by `CONFIG`, or by `CONFIG:SCALE` for those that some scale lacks."""
     listed = {}
     for name in plugins.shipped("configs"):
         has_scales = inspect.signature(plugins.load("configs", name).get_config).parameters
-        variants = [f"{name}:{scale}" for scale in SCALES] if has_scales else [name]
+        variants = [f"{name}:{scale}" for scale in scales_of(name)] if has_scales else [name]
         keys = {one: set(_keys(load_config(one))) for one in variants}
         shared = set.intersection(*keys.values())
         own = {one: found - shared for one, found in keys.items()} | {name: shared}

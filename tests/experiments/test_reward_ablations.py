@@ -91,6 +91,46 @@ def test_synthetic_supervision_gives_its_arms_identical_solutions(workdir):
     assert values(rows, "best_of_n")["process", 4] == accuracy["process", 2]
 
 
+def test_the_ample_arm_trains_longer_on_more_samples_of_the_same_problems(workdir):
+    arms = {"arms": "process,outcome,outcome_ample", "learning_rates": "1e-2"}
+    rows, jobs = run(workdir, "outcome_vs_process:smoke", arms)
+    usual, ample = (jobs[f"train-{name}-lr0.01-seed0"] for name in ("outcome", "outcome-ample"))
+    few, many = by_problem(trained_on(usual)), by_problem(trained_on(ample))
+    assert set(few) == set(many)
+    assert [{len(group) for group in one.values()} for one in (few, many)] == [{4}, {32}]
+    assert json.loads((ample / "job.json").read_text())["metrics"]["epochs"] >= 1
+    solved = values(rows, "best_of_n")
+    gain = solved["outcome_ample", 4] - solved["outcome", 4]
+    assert solved["outcome_ample-outcome", 4] == pytest.approx(gain)
+    assert "trains on 32 samples a problem" in (workdir.path / "report.md").read_text()
+
+
+def test_each_setting_of_the_task_has_its_own_models_and_the_usual_one_shares_them(workdir):
+    one_rate = {"learning_rates": "1e-2"}
+    rows, jobs = run(workdir, "task_settings:smoke", one_rate)
+    shared = {workdir.folder(job) for job in planned("outcome_vs_process:smoke", one_rate)}
+    assert jobs["train-process-lr0.01-seed0"] in shared
+    other = jobs["train-slips_both_ways-generator-seed0"]
+    assert trained_on(other) != trained_on(jobs["train-generator-seed0"])
+    for arm in ("process", "outcome", "majority", "process-outcome"):
+        assert values(rows, "task_settings", arm) == {
+            (name, None): values(rows, "best_of_n", task=name)[arm, 4]
+            for name in ("usual", "slips_both_ways")
+        }
+
+
+@pytest.mark.parametrize(
+    ("name", "overrides", "reason"),
+    [
+        ("task_settings:smoke", {"settings": "wide"}, "wide_totals"),
+        ("task_settings:real", {}, "smoke and demo"),
+    ],
+)
+def test_a_setting_or_scale_that_the_task_lacks_is_refused(name, overrides, reason):
+    with pytest.raises(UserError, match=reason):
+        planned(name, overrides)
+
+
 def test_active_learning_labels_wrong_answers_and_can_go_in_rounds(workdir):
     rows, jobs = run(workdir, "active_learning:smoke", {"retrain": "true"})
     assert {"uniform", "convincing", "uncertain"} < {a for a, _ in values(rows, "active_learning")}

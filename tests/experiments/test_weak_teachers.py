@@ -72,6 +72,7 @@ def rows_of(path):
 
 
 def recounted(rows):
+    rows = [row for row in rows if row["part"] != "easy"]
     wrong = [row for row in rows if not row["correct"]]
     labels = [label for row in wrong for label in row["labels"]]
     return len(wrong) / len(rows), labels.count(0) / len(labels) if labels else None
@@ -207,8 +208,9 @@ def test_the_baselines_of_combined_supervision(smoke):
     tokens = run.values("combined_supervision_tokens", "tokens")
     rows = rows_of(run.folders("student-hard-outcome0.5-seed")[0] / "train.jsonl")
     # Six tokens a calculation, four for the answer's line, and one to end.
-    assert tokens["hard", 0.5] == sum(6 * row["difficulty"] + 5 for row in rows)
-    assert tokens["hard+rephrased", 0.5] == 2 * tokens["hard", 0.5]
+    assert tokens["hard", 0.5] == sum(6 * len(row["steps"]) - 1 for row in rows)
+    easy = sum(6 * len(row["steps"]) - 1 for row in rows if row["part"] == "easy")
+    assert tokens["hard+rephrased", 0.5] == 2 * tokens["hard", 0.5] - easy
     updates = run.values("combined_supervision_tokens", "updates")
     assert updates["hard_doubled", 0.5] == pytest.approx(2 * updates["hard", 0.5], abs=1)
     (student,) = run.folders("student-hard-outcome0.5-subtask")
@@ -217,6 +219,19 @@ def test_the_baselines_of_combined_supervision(smoke):
     ]
     assert [recounted(part)[0] for part in parts] == pytest.approx([0.5, 0.1], abs=0.02)
     assert {row["family"] for row in parts[0]} == {row["family"] for row in parts[1]}
+
+
+def test_every_student_repeats_the_same_easy_problems_and_is_tested_on_hard_ones(smoke):
+    run = smoke["outcome_error_rate"]
+    (replayed,) = {
+        tuple(row["problem"] for row in rows_of(student / "train.jsonl") if row["part"] == "easy")
+        for student in run.folders("student")
+    }
+    easy = {one.problem for one in load_solutions(*run.folders("choose-easy"))}
+    assert len(replayed) == 10 and set(replayed) < easy
+    assert min(one.extra["difficulty"] for one in load_solutions(*run.folders("write-test"))) >= 5
+    jobs = planned("outcome_error_rate:smoke", **{"easy.replayed": 0}).jobs
+    assert {job.arguments["replayed"] for job in jobs if job.name.startswith("student")} == {None}
 
 
 def test_tokens_can_be_matched(folder, smoke):
@@ -240,6 +255,8 @@ def test_tokens_can_be_matched(folder, smoke):
         (NAMES[0], {"tests.sets": "longest"}, "Did you mean 'longer'"),
         (NAMES[0], {"tests.sets": "../up=a.jsonl"}, "NAME=FILE"),
         (NAMES[0], {"hard.max_tasks": -1}, "hard.max_tasks"),
+        (NAMES[0], {"easy.replayed": -1}, "easy.replayed"),
+        (NAMES[0], {"task.difficulty_by": "carries"}, "Did you mean 'carry'"),
         (NAMES[2], {"hard_rates": "0.2,0.5"}, "as many of each"),
     ],
 )

@@ -1,10 +1,13 @@
 import dataclasses
 import json
+import re
 
+import jax
 import numpy as np
 import pytest
 import safetensors.numpy
 
+from prm_jax.data.packing import Tokens
 from prm_jax.errors import UserError
 from prm_jax.model import architecture, hub
 from prm_jax.model.export import export_model
@@ -66,6 +69,18 @@ def test_compact_weights_give_the_same_scores_in_bfloat16(folder):
     full, compact = (load_reward_model(folder, runtime, compact=flag) for flag in (False, True))
     assert compact.params["layers_0/mlp/up_proj/kernel"].dtype == "bfloat16"
     assert score(compact, [B])[0].step_scores == pytest.approx(score(full, [B])[0].step_scores)
+
+
+def test_a_cpu_multiplies_bfloat16_into_float32(folder):
+    model = load_reward_model(folder, Runtime.create(RuntimeSettings(data=1, dtype="bfloat16")))
+    ids = np.zeros((1, 8), np.int32)
+    tokens = Tokens(ids, ids + np.arange(8, dtype=np.int32), ids + 8)
+    program = jax.jit(model.decoder.hidden).lower(model.params, tokens).as_text()
+    # The projections are the products of two matrices.
+    results = re.findall(r"dot_general.*\(tensor<\d+x\d+xbf16>.*x(\w+)>\n", program)
+    assert set(results) == {"f32" if jax.default_backend() == "cpu" else "bf16"}
+    exact = score(load_reward_model(folder), [B])[0].step_scores
+    assert score(model, [B])[0].step_scores == pytest.approx(exact, abs=0.03)
 
 
 def test_a_missing_head_is_refused_by_name(folder):

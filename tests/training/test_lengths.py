@@ -13,6 +13,7 @@ from prm_jax.training.language import LanguageLoss, language_examples
 from prm_jax.training.reward import RewardLoss, reward_examples
 from prm_jax.training.settings import TrainSettings
 from prm_jax.training.update import Updater
+from tests.compatibility.surface import scales_of
 from tests.tiny import tiny_model
 
 SHORT = [Solution(f"P{i}", ("ab", "cd"), labels=(1.0, 1.0), correct=True) for i in range(200)]
@@ -101,9 +102,7 @@ def test_no_shipped_config_sets_a_limit(name):
             elif key == "max_length":
                 yield value
 
-    for scale in (
-        [""] if name in ("train", "leaderboard") else [":smoke", ":demo", ":real", ":full"]
-    ):
+    for scale in [""] if name in ("train", "leaderboard") else [f":{x}" for x in scales_of(name)]:
         assert set(limits(load_config(name + scale).to_dict())) == {0}
 
 
