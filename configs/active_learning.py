@@ -12,7 +12,7 @@ from prm_jax import plans
 def get_config(scale: str = "demo") -> ConfigDict:
     config = plans.reward_config(scale)
     config.experiment = "active_learning"
-    del config.arms, config.outcome, config.outcome_data, config.outcome_epochs
+    del config.arms, config.ample, config.outcome, config.outcome_data, config.outcome_epochs
     config.strategies = ("convincing", "uncertain", "disagreement")  # Each against `uniform`.
     config.candidates = "solutions"  # Or `steps`: each rating in `data.train` is chosen alone.
     config.ensemble = plans.SupervisionSection({"name": "ensemble"})  # Selects by disagreement.

@@ -8,7 +8,7 @@ from prm_jax import Backbone, plans
 def get_config(scale: str = "demo") -> ConfigDict:
     config = plans.reward_config(scale)
     config.experiment = "label_noise"
-    del config.arms, config.outcome_data, config.outcome_epochs
+    del config.arms, config.ample, config.outcome_data, config.outcome_epochs
     config.outcome.name = "outcome"
     # The rates of each kind of mistake, made alone. Rate 0 is always there.
     config.false_positive = (0.3, 0.6)

@@ -12,7 +12,8 @@ from prm_jax import plans
 def get_config(scale: str = "demo") -> ConfigDict:
     config = plans.reward_config("real" if scale == "full" else scale)
     config.experiment = "outcome_labels"
-    del config.arms, config.outcome_data, config.outcome_epochs, config.process, config.outcome
+    del config.arms, config.ample, config.outcome_data, config.outcome_epochs
+    del config.process, config.outcome
     # Each is an arm, and the first is compared with the others.
     config.supervisions = ("process", "outcome", "outcome_from_steps", "mixed")
     if scale == "smoke":

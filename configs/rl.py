@@ -11,7 +11,7 @@ _UNUSED = "epochs batch_size max_length drop_tails keep standardise pooling"
 
 def get_config(scale: str = "demo") -> ConfigDict:
     config = plans.reward_config(scale)
-    del config.outcome_data, config.outcome_epochs, config.n
+    del config.ample, config.outcome_data, config.outcome_epochs, config.n
     config.experiment = "rl"
 
     # Each arm's credit rule. A file of your own, as `credit.own.name`, adds an arm.

@@ -8,6 +8,6 @@ from prm_jax import plans
 def get_config(scale: str = "demo") -> ConfigDict:
     config = plans.reward_config(scale)
     config.experiment = "scoring_rules"
-    del config.arms
+    del config.arms, config.ample
     config.aggregates = ("product", "minimum")
     return config

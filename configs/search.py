@@ -7,7 +7,7 @@ from prm_jax import SearchSettings, TrainSettings, plans
 
 def get_config(scale: str = "demo") -> ConfigDict:
     config = plans.reward_config(scale)
-    del config.arms, config.outcome, config.outcome_data, config.outcome_epochs
+    del config.arms, config.ample, config.outcome, config.outcome_data, config.outcome_epochs
     config.experiment = "search"
     config.search = plans.section(SearchSettings(width=4, max_steps=40, max_step_tokens=256))
     del config.search.method, config.search.n  # The arms and `n` set them.

@@ -28,7 +28,8 @@ _METHODS = [  # Each row's name, supervision and labeler.
 def get_config(scale: str = "demo") -> ConfigDict:
     config = plans.reward_config(scale)
     config.experiment = "supervision_variants"
-    del config.arms, config.outcome_data, config.outcome_epochs, config.process, config.outcome
+    del config.arms, config.ample, config.outcome_data, config.outcome_epochs
+    del config.process, config.outcome
     # By row: a supervision, and a labeler unless the labels are those of `labeler`.
     config.method = ConfigDict()
     for name, supervision, labeler in _METHODS:

@@ -11,7 +11,7 @@ from prm_jax import plans
 def get_config(scale: str = "demo") -> ConfigDict:
     config = plans.reward_config(scale)
     config.experiment = "synthetic_supervision"
-    del config.arms, config.outcome_data
+    del config.arms, config.ample, config.outcome_data
     config.outcome.name = "outcome"
     config.labeler.update(name="reward_model", wrong_above=0.2)
     # `sizes` are the solutions that are labelled a problem, of the `pools.train_samples`.

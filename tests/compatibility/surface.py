@@ -93,7 +93,9 @@ def surface():
 
 
 def methods(kind):
-    return [name for name, x in vars(kind).items() if inspect.isfunction(x) and name[0] != "_"]
+    own = [vars(base) for base in reversed(kind.__mro__) if base.__module__.startswith("prm_jax")]
+    found = (name for members in own for name, x in members.items() if inspect.isfunction(x))
+    return [name for name in dict.fromkeys(found) if name[0] != "_"]
 
 
 def parameters(value):
