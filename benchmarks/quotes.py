@@ -13,10 +13,12 @@ from pathlib import Path
 
 PLACE = re.compile(
     r"(?P<opening><!-- (?P<kind>table|figure) (?P<run>\w+)\.(?P<table>\w+)"
-    r"(\[(?P<kept>[^\n]+)\])? -->\n)(?P<body>.*?)(?=<!-- end -->)",
+    r"(\[(?P<kept>[^\n]+)\])? -->\n)(?P<body>((?!<!--).)*)(?=<!-- end -->)",
     re.DOTALL,
 )
-_QUOTE = re.compile(r"(?P<opening><!-- (?P<kind>cell|value) (?P<name>.*?) -->).*?(?=<!-- end -->)")
+_QUOTE = re.compile(
+    r"(?P<opening><!-- (?P<kind>cell|value) (?P<name>[^>\n]*) -->)[^<\n]*(?=<!-- end -->)"
+)
 
 
 def pages_of(checkout: Path) -> list[Path]:
@@ -26,6 +28,11 @@ def pages_of(checkout: Path) -> list[Path]:
 def refreshed(pages: Sequence[Path]) -> dict[Path, str]:
     """Returns the new text of each page that has a stale quote."""
     texts = {page: page.read_text(encoding="utf-8") for page in pages}
+    for page, text in texts.items():
+        if stray := re.search(
+            r"<!-- (table|figure|cell|value) .*", _QUOTE.sub("", PLACE.sub("", text))
+        ):
+            sys.exit(f"{page} has a mark that is mistyped, or lacks its end: {stray[0]:.80}")
     cells = collections.defaultdict(set)
     for name, cell in _cells(texts.values()):
         cells[name].add(cell)

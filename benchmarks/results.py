@@ -38,16 +38,21 @@ _RUN = re.compile(r"<!-- run (\w+): (.*?) -->")
 
 def runs(pages: Sequence[Path]) -> dict[str, str]:
     """Returns the flags of each run that the pages name."""
-    return dict(run for page in pages for run in _RUN.findall(page.read_text(encoding="utf-8")))
+    named = [run for page in pages for run in _RUN.findall(page.read_text(encoding="utf-8"))]
+    if len(dict(named)) < len(named):
+        sys.exit(f"Two runs have the same name: {', '.join(sorted(name for name, _ in named))}.")
+    return dict(named)
 
 
 def rewrite(pages: Sequence[Path], workdir: Path, stamp: str, only: str = "") -> None:
     """Fills the places of each run whose name `only` finds, and ends them with `stamp`."""
-    for name, flags in runs(pages).items():
-        if re.search(only, name):
-            found = _run(flags, workdir)
-            for page in pages:
-                _fill(page, name, found, workdir, stamp)
+    known = runs(pages)
+    if not (names := [name for name in known if re.search(only, name)]):
+        sys.exit(f"{only!r} is in the name of no run: {', '.join(known)}.")
+    for name in names:
+        found = _run(known[name], workdir)
+        for page in pages:
+            _fill(page, name, found, workdir, stamp)
     for page, text in quotes.refreshed(pages).items():
         files.write_text(page, text)
 
@@ -64,10 +69,11 @@ def _fill(page: Path, run: str, found: dict[str, Table], workdir: Path, stamp: s
     def filled(place: re.Match[str]) -> str:
         if place["run"] != run:
             return place[0]
-        table = found[place["table"]]
+        if not (table := found.get(place["table"])):
+            sys.exit(f"{run} has no table {place['table']}, but {', '.join(found)}.")
         if place["kind"] == "figure":
-            file = f"{table.name}.png"
-            (page.parent / file).write_bytes((workdir / file).read_bytes())
+            file = f"{run}_{table.name}.png"
+            (page.parent / file).write_bytes((workdir / f"{table.name}.png").read_bytes())
             blocks = [f"![{escaping.markdown(table.title)}]({file})"]
         else:
             table = _narrowed(table, place["kept"].split(",") if place["kept"] else [])

@@ -178,6 +178,7 @@ def _full() -> ConfigDict:
     config.generator.sample = section(SampleSettings(temperature=1.0, max_tokens=1024))
     config.pools.update(train_problems=0, train_samples=100, validation_problems=0)
     config.pools.update(validation_samples=64, test_problems=0, test_samples=1860)
+    config.ample.samples = 800
     config.judge.pretrained = "Qwen/Qwen2.5-7B-Instruct"
     config.update(outcome_data="samples", outcome_epochs=1.0, start_from="backbone")
     config.train = section(TrainSettings(epochs=2.0, batch_size=32, row_length=4096))

@@ -23,6 +23,8 @@ class Jobs(NamedTuple):
 def plan(config: ConfigDict) -> plans.Plan:
     if not config.settings:
         raise UserError(f"settings needs at least one of {', '.join(config.setting)}.")
+    if config.data.train or config.data.pool or config.data.test:
+        raise UserError("task_settings varies a task's own problems, so it takes no data file.")
     jobs = Jobs([], {})
     for name in dict.fromkeys(config.settings):
         planner = _planner(config, name)

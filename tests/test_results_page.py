@@ -72,6 +72,13 @@ def test_a_quote_needs_exactly_one_figure(tmp_path, column, again, count):
         quotes.refreshed([page])
 
 
+@pytest.mark.parametrize("mark", ["<!-- table rl.lost -->\nProse\n", "<!-- cell rl.end:\nsum -->"])
+def test_a_broken_mark_is_refused_and_takes_no_prose_with_it(tmp_path, mark):
+    (page := tmp_path / "page.md").write_text(mark + WRITTEN)
+    with pytest.raises(SystemExit, match="mistyped, or lacks its end"):
+        quotes.refreshed([page])
+
+
 def test_the_manual_quotes_its_tables_as_they_are():
     assert list(quotes.refreshed(PAGES)) == []
 
@@ -79,7 +86,7 @@ def test_the_manual_quotes_its_tables_as_they_are():
 def test_every_place_in_the_manual_is_filled_by_a_run_that_it_names():
     runs = results.runs(PAGES)
     places = [one for page in PAGES for one in quotes.PLACE.finditer(page.read_text("utf-8"))]
-    assert {one["run"] for one in places} == set(runs)
+    assert places and {one["run"] for one in places} == set(runs)
     assert [one["opening"] for one in places if "<sub>Commit" not in one["body"]] == []
     for flags in runs.values():
         load_command("run")[1].parse([*shlex.split(flags), "--workdir=runs"])

@@ -79,7 +79,7 @@ class _Part(nn.Module):
         """Returns a projection, plus its LoRA adapter if the weights hold one."""
         dtype, precision = self.runtime.dtype, precision_of(self.runtime.dtype)
         # XLA uses a CPU's bfloat16 instructions only for a product whose result is float32.
-        result = jnp.float32 if self.runtime.platform == "cpu" else None
+        result = jnp.float32 if self.runtime.is_on_cpu else None
         product = functools.partial(jax.lax.dot_general, preferred_element_type=result)
         layer = nn.Dense(width, bias, dtype, precision=precision, dot_general=product, name=name)
 

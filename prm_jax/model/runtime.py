@@ -114,8 +114,9 @@ class Runtime:
         return cls(make_mesh(shape, devices), dtype, attention, settings.remat)
 
     @property
-    def platform(self) -> str:
-        return self.mesh.devices.flat[0].platform
+    def is_on_cpu(self) -> bool:
+        """An abstract mesh, which has no devices, stands for an accelerator."""
+        return isinstance(self.mesh, Mesh) and self.mesh.devices.flat[0].platform == "cpu"
 
     @property
     def row_shards(self) -> int:

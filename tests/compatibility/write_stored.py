@@ -141,6 +141,10 @@ def write_stopped_trainings():
 _FILES = ["data.train=pool.jsonl", "data.validation_fraction=0.25", "data.test_fraction=0.25"]
 _STUDENTS = ["easy.problems=4", "hard.problems=4", "tests.problems=2", "tests.further_problems=1"]
 _STUDENTS += ["outcome_error_rates=0.5", "tests.sample.max_tokens=4", "stage1.steps=1"]
+# The changelog's way back to the task of the first release.
+_STUDENTS += ["task.difficulty_by=operations", "task.min_operations=2", "task.max_operations=9"]
+_STUDENTS += ["task.lowest=15", "task.highest=24", "hard.max_tasks=1000", "easy.replayed=0"]
+_STUDENTS += ["tests.difficulty=()"]
 WORK_FOLDER = [
     run("outcome_vs_process:smoke", "work", *_FILES, *training("train")),
     run("outcome_error_rate:smoke", "work", *_STUDENTS, "train.steps=1"),

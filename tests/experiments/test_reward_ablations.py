@@ -124,9 +124,11 @@ def test_each_setting_of_the_task_has_its_own_models_and_the_usual_one_shares_th
     [
         ("task_settings:smoke", {"settings": "wide"}, "wide_totals"),
         ("task_settings:real", {}, "smoke and demo"),
+        ("task_settings:smoke", {"data.train": "train.jsonl"}, "no data file"),
+        ("outcome_vs_process:smoke", {"arms": "outcome_ample", "ample.samples": "4"}, "above"),
     ],
 )
-def test_a_setting_or_scale_that_the_task_lacks_is_refused(name, overrides, reason):
+def test_a_comparison_that_would_show_nothing_is_refused(name, overrides, reason):
     with pytest.raises(UserError, match=reason):
         planned(name, overrides)
 

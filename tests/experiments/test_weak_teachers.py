@@ -229,6 +229,7 @@ def test_every_student_repeats_the_same_easy_problems_and_is_tested_on_hard_ones
     }
     easy = {one.problem for one in load_solutions(*run.folders("choose-easy"))}
     assert len(replayed) == 10 and set(replayed) < easy
+    assert "repeats up to 10 easy problems" in run.notes and "difficulties 5 to 9" in run.notes
     assert min(one.extra["difficulty"] for one in load_solutions(*run.folders("write-test"))) >= 5
     jobs = planned("outcome_error_rate:smoke", **{"easy.replayed": 0}).jobs
     assert {job.arguments["replayed"] for job in jobs if job.name.startswith("student")} == {None}

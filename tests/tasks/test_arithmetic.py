@@ -51,6 +51,8 @@ def test_by_carry_hard_problems_differ_from_easy_ones_only_in_their_sums():
     assert (easy[2], hard[2]) == ({2, 3, 4}, {5, 6, 7, 8, 9})
     with pytest.raises(UserError, match="0 to 9"):
         task.references("train", 1, 0, (10, 12))
+    with pytest.raises(UserError, match="without a carry"):  # No step could leave 50.
+        arithmetic.build(highest=50, difficulty_by="carry").references("train", 99, 0, (0, 0))
 
 
 def test_a_sub_task_has_the_difficulty_of_its_own_sums():

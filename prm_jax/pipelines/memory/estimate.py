@@ -99,6 +99,8 @@ class Estimator:
 
     def _training(self, job: Job, model: PlannedModel, settings: TrainSettings) -> Estimate:
         parts = [self.sizes(x) for x in job.arguments.get("parts") or [job.arguments.get("data")]]
+        if replayed := job.arguments.get("replayed"):
+            parts.append(self.sizes(replayed))
         if model.head_only:  # The pass that stores the states is the most that it does.
             reading = ScoreSettings(settings.max_length, max(settings.row_length, PASS_ROW_LENGTH))
             return self._scoring(job, model, reading, parts[0])

@@ -76,7 +76,7 @@ class Sizes:
                 return data._replace(solutions=min(data.problems * given["count"], data.solutions))
             case "score_by_position":
                 return self(given["scored"])
-            case "choose_problems":
+            case "choose_problems" | "choose_replay":
                 return data.at_most(given["problems"])
             case "match_samples":
                 return data.at_most(self(given["problems"]).problems)

@@ -121,6 +121,8 @@ class ModelPlanner(SolutionPlanner):
         if not self.has_generator:
             raise UserError("The arm outcome_ample needs problems to sample for: set task.name.")
         ample, sample = self.config.ample, self._generators.sample
+        if ample.samples <= (usual := self.config.pools.train_samples):
+            raise UserError(f"ample.samples must be above pools.train_samples, which is {usual}.")
         pools = {
             seed: sample("ample", self._data.problems("train", seed), ample.samples, seed)
             for seed in self._seeds

@@ -37,19 +37,19 @@ def train_student(
     folder: Path,
     model: Path,
     parts: tuple[Path, ...],
-    replayed: Path | None,
     match: Path | None,
     settings: TrainSettings,
     runtime: RuntimeSettings,
     seed: int,
+    replayed: Path | None = None,
 ) -> Metrics:
     """Runs stage 2, and returns its metrics with the error rates of each part.
 
     `train.jsonl` holds exactly what is trained on, and the rates are counted from it.
 
     Args:
-      replayed: Easy problems that are mixed in. They count in no rate.
       match: If given, train for as many solution tokens as `settings` would on this other set.
+      replayed: Easy problems that are mixed in. They count in no rate.
     """
     start = open_model(model, runtime, seed)
     limit = settings.max_length or start.decoder.architecture.context

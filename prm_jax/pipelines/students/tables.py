@@ -15,6 +15,7 @@ from prm_jax.pipelines.notes import job_notes
 from prm_jax.pipelines.students import stages
 from prm_jax.pipelines.students.planner import STEP_RATE, Contrast, Student, StudentPlanner
 from prm_jax.report.results import ALL_SEEDS, Findings, Result, Table
+from prm_jax.tasks import SPLITS
 from prm_jax.teachers.rates import NOT_MEASURED, TOLERANCE, Rates
 
 _RATES = ("outcome_error_rate", STEP_RATE)
@@ -61,8 +62,9 @@ class StudentTables:
         results = [r for one in rows for r in (*self._estimates(one), *self._rates(one))]
         caption = _joined(
             note,
-            f"Accuracy is on `{self._planner.test_sets[0]}`, {self._decoding}.",
+            f"Accuracy is on {self._main_set()}, {self._decoding}.",
             "The error rates under it are the realised ones.",
+            self._replay(),
             self._label_sources(rows),
             self._floor(rows),
         )
@@ -108,7 +110,9 @@ class StudentTables:
         rows = [row for one in contrasts for row in self._by_difficulty(one)]
         yield detail("differences_by_difficulty", title, rows)
         title = "Solution tokens in each set and in all its epochs, and updates"
-        yield detail("tokens", title, with_rates(self._tokens), note=sources)
+        yield detail(
+            "tokens", title, with_rates(self._tokens), note=_joined(self._replay(), sources)
+        )
 
     def _notes(self, students: Sequence[Student]) -> Iterator[str]:
         if self._config.match_tokens:
@@ -133,6 +137,18 @@ class StudentTables:
                 f"answerless and {total['undecided']:,} undecided, which count as wrong. "
                 f"{total['unfinished']:,} reached tests.sample.max_tokens unfinished."
             )
+
+    def _main_set(self) -> str:
+        name, difficulty = self._planner.test_sets[0], self._config.tests.difficulty
+        is_narrowed = difficulty and name in SPLITS
+        return f"`{name}`" + (
+            " at difficulties {} to {}".format(*difficulty) if is_narrowed else ""
+        )
+
+    def _replay(self) -> str:
+        count = self._config.easy.replayed
+        note = f"Stage 2 also repeats up to {count:,} easy problems, which count in no error rate."
+        return note if count else ""
 
     def _table(self, suffix: str, title: str, results: list[Result], **fields: Any) -> Table:
         fields = {"x_label": self._x_label, "x_percent": True, "log_x": False, **fields}

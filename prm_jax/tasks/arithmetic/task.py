@@ -76,6 +76,11 @@ class TaskSettings:
             raise UserError(f"The task needs 0 <= lowest < highest: {self}.")
         if not 0 <= self.carry[0] <= min(self.carry[1], 9):
             raise UserError(f"By carry, the task's difficulties are 0 to 9, not {self.carry}.")
+        if not self.carry[1] and (self.lowest % 10 == 9 or self.highest % 10 == 0):
+            raise UserError(
+                "Problems without a carry need a lowest total that does not end in 9, and a "
+                f"highest that does not end in 0, not {self.lowest} and {self.highest}."
+            )
         if self.difficulty_by not in (known := ("operations", "carry")):
             raise unknown_name("difficulty_by", self.difficulty_by, known)
 
