@@ -14,7 +14,8 @@ install: .venv/installed
 	touch $@
 
 demo: install
-	$(BIN)/python launch.py --config=configs/outcome_vs_process.py:demo --workdir=runs/demo
+	$(BIN)/python launch.py --config=configs/outcome_vs_process.py:demo --workdir=runs/demo \
+		--config.arms=process,outcome,outcome_ample
 
 test: install
 	$(BIN)/pytest --numprocesses=2 --dist=loadfile
