@@ -53,7 +53,7 @@ def tables(jobs: Jobs, measured: Measurements) -> Iterator[Table]:
         for name, curves in jobs.curves.items()
         for row in measured.against_n(curves, _DIFFERENCES, task=name)
     ]
-    largest = max((row.x for row in by_n), default=None)
+    largest = max((row.x or 0 for row in by_n), default=0)
     # A row for each setting, and a column for each arm.
     rows = [
         row._replace(arm=row.setting["task"], x=None, metric=row.arm, setting={})
