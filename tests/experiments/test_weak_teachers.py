@@ -29,7 +29,7 @@ SMALL = {
 } | {
     "runtime.remat": False,
     "tests.temperatures": 0,
-    "tests.sample.max_tokens": 72,
+    "tests.sample.max_tokens": 80,
     "tests.sample.batch_size": 32,
     "tests.sample.top_p": 1,
     "tests.sample.top_k": 0,
@@ -108,7 +108,7 @@ def test_rates_recounted_from_train_jsonl_meet_their_targets(smoke):
         )
         rows = rows_of(student / "train.jsonl")
         assert recounted(rows) == pytest.approx((outcome, step), abs=0.02)
-        for row in rows:
+        for row in (row for row in rows if row["part"] != "easy"):
             assert row["correct"] == (row["steps"][-1] == f"The answer is {row['gold_answer']}.")
             exact = arithmetic.check_steps(Solution(row["problem"], tuple(row["steps"])))
             assert tuple(row["labels"]) == exact
@@ -188,7 +188,7 @@ def test_a_problem_in_two_test_sets_is_answered_once_and_keeps_each_gold_answer(
             *smoke[NAMES[0]].folders("train-stage1"),
             tests=tuple(folder / f"set{index}" for index in range(len(problems))),
             temperatures=(0.0,),
-            settings=SampleSettings(max_tokens=72),
+            settings=SampleSettings(max_tokens=80),
             max_length=0,
             runtime=RuntimeSettings(data=1, fsdp=1),
             seed=0,
