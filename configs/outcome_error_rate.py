@@ -100,7 +100,7 @@ def _demo() -> ConfigDict:
     config.tests.temperatures = (0.0, 0.6)  # The first is the main one.
     config.tests.sample = section(SampleSettings(max_tokens=80, batch_size=128))
     del config.tests.sample.temperature
-    config.tests.floor = 0.05  # What guessing earns. Here there are forty possible answers.
+    config.tests.floor = 0.05  # About what a student earns without stage 2.
     return config
 
 
