@@ -1,6 +1,7 @@
 import gc
 import importlib.metadata
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -42,6 +43,15 @@ def as_on_a_cpu():
         patch.setattr(RuntimeSettings, "dtype_on", lambda settings, _: dtype_on(settings, "cpu"))
         patch.setattr(RuntimeSettings, "mesh_shape", fitting)
         yield
+
+
+@pytest.fixture(autouse=sys.platform == "linux", scope="module")
+def few_memory_maps():
+    """Compiled programs hold memory maps. Linux allows a process 65,530, and then XLA crashes."""
+    yield
+    if Path("/proc/self/maps").read_bytes().count(b"\n") > 30_000:
+        sys.modules["jax"].clear_caches()
+        gc.collect()
 
 
 @pytest.fixture
