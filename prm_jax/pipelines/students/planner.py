@@ -348,8 +348,7 @@ class StudentPlanner:
                 task = Plugin.named("tasks", "files", test=path)
                 jobs[name] = self._references(name, "test", count, tests.seed, (), task)
             else:
-                # A further set has a difficulty of its own.
-                difficulty = tests.difficulty if name in SPLITS else ()
+                difficulty = difficulty_of_test_set(tests, name)
                 jobs[name] = self._references(name, name, count, tests.seed, difficulty)
         return jobs
 
@@ -377,3 +376,8 @@ class StudentPlanner:
             seed=seed,
             difficulty=tuple(difficulty),
         )
+
+
+def difficulty_of_test_set(tests: ConfigDict, name: str) -> tuple[int, ...]:
+    """Returns the range that the set is narrowed to. A further set has a difficulty of its own."""
+    return tests.difficulty if name in SPLITS else ()

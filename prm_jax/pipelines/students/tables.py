@@ -13,9 +13,14 @@ from prm_jax.jobs.graph import Job
 from prm_jax.jobs.workdir import Workdir
 from prm_jax.pipelines.notes import job_notes
 from prm_jax.pipelines.students import stages
-from prm_jax.pipelines.students.planner import STEP_RATE, Contrast, Student, StudentPlanner
+from prm_jax.pipelines.students.planner import (
+    STEP_RATE,
+    Contrast,
+    Student,
+    StudentPlanner,
+    difficulty_of_test_set,
+)
 from prm_jax.report.results import ALL_SEEDS, Findings, Result, Table
-from prm_jax.tasks import SPLITS
 from prm_jax.teachers.rates import NOT_MEASURED, TOLERANCE, Rates
 
 _RATES = ("outcome_error_rate", STEP_RATE)
@@ -139,11 +144,9 @@ class StudentTables:
             )
 
     def _main_set(self) -> str:
-        name, difficulty = self._planner.test_sets[0], self._config.tests.difficulty
-        is_narrowed = difficulty and name in SPLITS
-        return f"`{name}`" + (
-            " at difficulties {} to {}".format(*difficulty) if is_narrowed else ""
-        )
+        name = self._planner.test_sets[0]
+        difficulty = difficulty_of_test_set(self._config.tests, name)
+        return f"`{name}`" + (" at difficulties {} to {}".format(*difficulty) if difficulty else "")
 
     def _replay(self) -> str:
         count = self._config.easy.replayed
