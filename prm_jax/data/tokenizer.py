@@ -24,6 +24,9 @@ def load_tokenizer(name: str | Path) -> "PreTrainedTokenizerBase":
     # Given a config and no vocabulary, transformers makes a tokenizer that drops all text.
     if len(tokenizer) <= len(tokenizer.added_tokens_decoder):
         raise UserError(f"Cannot load a tokenizer from {str(name)!r}: it has no vocabulary.")
+    # These would be saved with a model, whose files seed its samples. They follow HF_HUB_OFFLINE.
+    for how_it_was_found in ("is_local", "local_files_only"):
+        tokenizer.init_kwargs.pop(how_it_was_found, None)
     return tokenizer
 
 

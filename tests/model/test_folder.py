@@ -2,6 +2,7 @@ import dataclasses
 import json
 import re
 
+import huggingface_hub
 import jax
 import numpy as np
 import pytest
@@ -159,3 +160,10 @@ def test_a_folders_revision_follows_its_weights(folder):
     params = model.params | {"score/bias": model.params["score/bias"] + 1}
     save_model(dataclasses.replace(model, params=params), folder)
     assert hub.revision(folder) != before
+
+
+@pytest.mark.parametrize("offline", [False, True])
+def test_a_model_is_saved_alike_however_it_was_loaded(folder, monkeypatch, offline):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", offline)
+    save_model(load_model(folder), folder.with_name("again"))
+    assert hub.revision(folder.with_name("again")) == hub.revision(folder)
