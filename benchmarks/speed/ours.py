@@ -85,11 +85,11 @@ def score(setup: Setup) -> Figures:
     batches, preparing = timed(scorer.plan, model, solutions, scorer.ScoreSettings())
 
     def run(indices: Sequence[int]) -> Iterator[float]:
-        parts = [indices] if setup.overlaps else [[index] for index in indices]
-        for part in parts:
-            for _ in scorer.compute(model, [batches[index] for index in part]):
-                yield time.perf_counter()
+        for _ in scorer.compute(model, [batches[index] for index in indices]):
+            yield time.perf_counter()
 
+    # A CPU computes two batches at once, which one that is timed alone would not show.
+    setup = dataclasses.replace(setup, batches=setup.batches or 6)
     planned = [_planned(batch.packing, batch.rows, len(batch.rows)) for batch in batches]
     figures = time_pass(setup, len(solutions), preparing, planned, run)
     return figures | {"flop_a_second": 2 * matrix_weights(model) * figures["tokens_a_second"]}

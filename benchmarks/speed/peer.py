@@ -133,7 +133,7 @@ def score(setup: Setup) -> Figures:
 
 
 def score_each(setup: Setup) -> Figures:
-    """One request at a time, so with no padding. It is spared HTTP, and one pass is timed."""
+    """One request at a time, so with no padding. It is spared HTTP."""
     model, tokenizer = _classifier(setup, setup.dtype), _tokenizer(setup)
     solutions = [row | {"labels": [1] * len(row["steps"])} for row in setup.solutions()]
 
@@ -145,7 +145,7 @@ def score_each(setup: Setup) -> Figures:
                 logits[labels != _IGNORED].float().softmax(-1).tolist()
         return len(some)
 
-    return time_runs(lambda: run(solutions[:2]), lambda _: run(solutions), 1)
+    return time_runs(lambda: run(solutions[:2]), lambda _: run(solutions), setup.runs)
 
 
 def sample(setup: Setup) -> Figures:

@@ -82,11 +82,11 @@ class Packing:
 
     def length_for(self, rows: Sequence[Row]) -> int:
         """Returns the length at which these rows are laid out side by side."""
-        return doubled_to_fit(self.length, max(map(self._used, rows), default=0))
+        return doubled_to_fit(self.length, max(map(self.used, rows), default=0))
 
     def trimmed(self) -> "Packing":
         """Returns a copy whose length is the least power of two that holds its rows, for speed."""
-        used = max(map(self._used, self.rows), default=1)
+        used = max(map(self.used, self.rows), default=1)
         return dataclasses.replace(self, length=min(self.length, power_of_two(used)))
 
     def lay_out(self, row: Row, length: int = 0) -> tuple[Tokens, list[np.ndarray]]:
@@ -112,7 +112,8 @@ class Packing:
             start = end
         return Tokens(ids, positions, visible_until), paths
 
-    def _used(self, row: Row) -> int:
+    def used(self, row: Row) -> int:
+        """Returns the tokens of a row that are not padding."""
         return sum(self.lengths[index] - shared for index, shared in row)
 
 

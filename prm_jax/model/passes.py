@@ -1,9 +1,12 @@
 """Forward passes over packed solutions, which scoring and stored states share."""
 
 import collections
+import dataclasses
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -14,9 +17,12 @@ from prm_jax.model.model import Model
 from prm_jax.model.runtime import ROW_AXES
 
 _TOKENS_A_READ = 16  # Fewer reads would save little, and would be another shape to compile.
+_CUTS_A_ROW, _LEAST_CUT = 8, 512  # On a CPU, rows end at a multiple of an eighth, or of 512.
 
 # Takes rows of tokens, the indices that are read, and any lengths of the steps that end there.
 Forward = Callable[[Tokens, jax.Array, jax.Array | None], jax.Array]
+_Started = tuple[jax.Array, dict[int, tuple[int, np.ndarray]]]
+_Item = TypeVar("_Item")
 
 
 class Batch(NamedTuple):
@@ -65,9 +71,14 @@ def _batches_of(model: Model, packing: Packing, indices: Sequence[int], tokens: 
     most = max(sum(counts[index] for index, _ in row) for row in packing.rows)
     reads = min(max(power_of_two(most), packing.length // _TOKENS_A_READ), packing.length)
     rows = [*packing.rows, *[()] * (-len(packing.rows) % size)]  # Empty rows pad the last batch.
-    return [
-        Batch(packing, indices, rows[at : at + size], reads) for at in range(0, len(rows), size)
-    ]
+    # On a CPU, another shape costs less to compile than the padding of a few rows does to compute.
+    unit = max(_LEAST_CUT, packing.length // _CUTS_A_ROW) if runtime.is_on_cpu else packing.length
+    cut_to = functools.cache(lambda length: dataclasses.replace(packing, length=length))
+    batches = []
+    for some in (rows[at : at + size] for at in range(0, len(rows), size)):
+        length = min(packing.length, -(-max(map(packing.used, some)) // unit) * unit)
+        batches.append(Batch(cut_to(length), indices, some, min(reads, length)))
+    return batches
 
 
 def compute(
@@ -78,16 +89,41 @@ def compute(
     Args:
       whole_steps: Whether `forward` needs the length of each step.
     """
-    # Pairs, so that a batch is laid out while the devices work on the one before.
-    started = (_start(model, batch, forward, whole_steps) for batch in batches)
-    for (running, wanted), _ in itertools.pairwise(itertools.chain(started, [(None, {})])):
-        outputs = model.decoder.runtime.fetch(running)
+    runtime = model.decoder.runtime
+
+    def start(batch: Batch) -> _Started:
+        return _start(model, batch, forward, whole_steps)
+
+    if runtime.is_on_cpu and runtime.mesh.size == 1:
+        started = _side_by_side(start, batches)
+    else:  # Several devices must all get their programs in one order.
+        started = _one_ahead(map(start, batches))
+    for running, wanted in started:
+        outputs = runtime.fetch(running)
         yield {index: outputs[row, reads] for index, (row, reads) in wanted.items()}
 
 
-def _start(
-    model: Model, batch: Batch, forward: Forward, whole_steps: bool
-) -> tuple[jax.Array, dict[int, tuple[int, np.ndarray]]]:
+def _one_ahead(items: Iterable[_Item]) -> Iterator[_Item]:
+    """Yields each item once the next is made, so that the devices have work meanwhile."""
+    padded: Iterable[Any] = itertools.chain(items, [None])
+    return (item for item, _ in itertools.pairwise(padded))
+
+
+def _side_by_side(
+    start: Callable[[Batch], _Started], batches: Iterable[Batch]
+) -> Iterator[_Started]:
+    """Computes two batches at once, since XLA gives much of one batch to a single core."""
+
+    def finish(batch: Batch) -> _Started:
+        outputs, wanted = start(batch)
+        return jax.block_until_ready(outputs), wanted
+
+    with ThreadPoolExecutor(2) as threads:  # XLA runs the programs of one thread in turn.
+        running = (threads.submit(finish, batch) for batch in batches)
+        yield from (one.result() for one in _one_ahead(running))
+
+
+def _start(model: Model, batch: Batch, forward: Forward, whole_steps: bool) -> _Started:
     """Returns the outputs, and each solution's row and reads."""
     laid_out, distinct, wanted = [], [], {}
     length = batch.packing.length

@@ -160,17 +160,17 @@ def test_a_stopped_pass_keeps_its_states(tmp_path, batches, monkeypatch):
     model = dataclasses.replace(tiny_model(PROCESS.readout), states=tmp_path)
     settings, start = prm_jax.ScoreSettings(row_length=32, batch_tokens=32), passes._start
 
-    def stopping(*arguments):
-        if len(batches) == 4:
+    def stopping(model, batch, *arguments):
+        if batch.rows[0] == batch.packing.rows[4]:
             raise KeyboardInterrupt
-        return start(*arguments)
+        return start(model, batch, *arguments)
 
     monkeypatch.setattr(states, "_SHARD_SECONDS", 0)
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(passes, "_start", stopping)
         prm_jax.score(model, SOLUTIONS, settings)
-    assert len(list(tmp_path.glob("*/shard-*"))) == 3
-    done = sum(len(row) for batch in batches[:3] for row in batch.rows)
+    assert len(list(tmp_path.glob("*/shard-*"))) == 4
+    done = sum(map(len, batches[0].packing.rows[:4]))
     batches.clear()
     found = np.concatenate([x.step_scores for x in prm_jax.score(model, SOLUTIONS, settings)])
     assert len(batches[0].packing.rendered) == len(SOLUTIONS) - done > 0
