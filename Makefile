@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 LAYERS ?= 28
+EXAMPLES := tests/test_docs.py::test_the_examples_run
 
-.PHONY: install demo test test-gpu lint wheel parity bench results compile-gpu
+.PHONY: install demo test test-runs test-gpu lint wheel parity bench results compile-gpu
 .DEFAULT_GOAL := demo
 
 install: .venv/installed
@@ -18,7 +19,11 @@ demo: install
 		--config.arms=process,outcome,outcome_ample
 
 test: install
-	$(BIN)/pytest --numprocesses=2 --dist=loadfile
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile --ignore=tests/experiments --deselect=$(EXAMPLES)
+
+# Every config from flag to table, and the manual's examples.
+test-runs: install
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile $(EXAMPLES) tests/experiments
 
 test-gpu: install
 	PRM_JAX_TEST_PLATFORM=cuda $(BIN)/pytest --numprocesses=8 tests/model tests/training \
