@@ -1,6 +1,7 @@
 """Agents' chats as solutions, and training through a chat template."""
 
 import dataclasses
+import json
 
 import pytest
 from hypothesis import given
@@ -59,6 +60,11 @@ def test_each_turn_of_an_agent_is_a_step_with_what_came_before_it():
     assert prm_jax.read([listed], format="turns")[0].steps == one.steps
     with pytest.raises(UserError, match="message 3, counted from 0, is not a turn"):
         prm_jax.read([ROW | {"step_labels": {"3": 1}}])
+
+
+def test_each_message_can_be_a_text_of_json():
+    as_texts = ROW | {"messages": list(map(json.dumps, ROW["messages"]))}
+    assert prm_jax.read([as_texts]) == prm_jax.read([ROW])
 
 
 @given(st.lists(st.lists(st.sampled_from(["\n", "\\", "[tool]", "[assistant]", "a"])), min_size=1))

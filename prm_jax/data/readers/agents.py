@@ -36,10 +36,8 @@ def read(row: Row) -> Iterator[Solution]:
 
 def _messages(value: Any) -> list[chat.Message]:
     """Returns the messages, with each call of a tool as a line of JSON after the text."""
-    items = values.as_list(value, limits.STEPS)
-    filled = [
-        {"content": None, **item} if "role" in values.as_mapping(item) else item for item in items
-    ]
+    items = list(map(values.as_mapping, values.as_list(value, limits.STEPS)))
+    filled = [{"content": None, **item} if "role" in item else item for item in items]
     if (messages := chat.messages(filled)) is None:
         raise ValueError("expected chat messages, each with `role` and `content`")
     for at, item in enumerate(items):
