@@ -67,6 +67,9 @@ def read_rlhflow(row: Row) -> Iterator[Solution]:
 
 def _solution(row: Row, pieces: list[str], labels: list[Label]) -> Iterator[Solution]:
     """Yields the solution whose first piece begins with the problem, if the two can be parted."""
+    if not pieces:
+        row.skip("rows without any text")
+        return
     first = pieces[0].strip()
     row.adopt("problem", "question", "prompt")
     if "problem" in row:

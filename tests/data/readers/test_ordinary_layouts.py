@@ -98,6 +98,18 @@ def test_a_first_turn_without_a_step_number_is_parted_with_a_note(read_rows, pro
     assert any("without 'Step 1:'" in note for note in dataset.notes)
 
 
+@pytest.mark.parametrize(
+    ("row", "blank"),
+    [
+        ({"input": TAGGED, "value": ["+", "-"]}, {"input": "", "value": []}),
+        ({"conversations": CONVERSATION}, {"conversations": SYSTEM}),
+    ],
+)
+def test_a_row_without_any_text_is_skipped_and_counted(read_rows, row, blank):
+    dataset = read_rows(row, blank)
+    assert (only(dataset), dataset.skipped) == (LABELLED, {"rows without any text": 1})
+
+
 def test_math_shepherd_keeps_a_row_without_a_step_number(read_rows):
     row = {"input": "How many? Add. ки\nb ки", "label": "How many? Add. +\nb -"}
     assert only(read_rows(row)) == ("How many?", ("Add.", "b"), (1, 0))
