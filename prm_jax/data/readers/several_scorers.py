@@ -29,11 +29,11 @@ def as_each_scored(solutions: Sequence[Solution], name: str) -> dict[str, list[S
 
 def _with_scores(solution: Solution, scorer: str, given: Any) -> Solution:
     try:
-        scores = list(map(values.as_step_score, values.as_short_list(given)))
+        scores = values.as_step_scores(given)
     except ValueError as error:
         raise solution.error(f"the step scores of {scorer}: {error}") from error
     if len(scores) - 1 == solution.first_error:
-        scores += [None] * (len(solution.steps) - len(scores))
+        scores += (None,) * (len(solution.steps) - len(scores))
     if len(scores) != len(solution.steps):
         raise solution.error(f"{len(solution.steps)} steps but {len(scores)} scores of {scorer}")
     return dataclasses.replace(solution.scored(scores, 0.0), score=None)

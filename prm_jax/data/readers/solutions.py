@@ -49,7 +49,7 @@ def solution_of(row: Row, shared: Mapping[str, Any] | None = None, called: str =
     """
     problem, given = problem_of(row), text_or_steps(row)
     labels = row.take("labels", lambda value: as_labels(row, value))
-    scores = row.take("step_scores", _as_scores)
+    scores = row.take("step_scores", values.as_step_scores)
     steps = _cut(row, given, labels, scores) if isinstance(given, str) else given
     if scores is not None:
         scores = _completed(row, scores, labels, len(steps))
@@ -66,7 +66,7 @@ def solution_of(row: Row, shared: Mapping[str, Any] | None = None, called: str =
         steps,
         row.take("gold_answer", values.as_text if row.is_ours else gold.as_one_answer),
         labels,
-        row.take("label_weights", _as_weights),
+        row.take("label_weights", values.as_weights),
         row.take("final_answer", values.as_text),
         row.take("correct", values.as_verdict),
         scores,
@@ -180,14 +180,6 @@ def _completed(row: Row, scores: Scores, labels: tuple[Label, ...] | None, steps
         return scores
     row.note("solutions whose step scores stop at the first error")
     return (*scores, *[None] * (steps - len(scores)))
-
-
-def _as_scores(value: Any) -> Scores:
-    return tuple(map(values.as_step_score, values.as_short_list(value)))
-
-
-def _as_weights(value: Any) -> tuple[float, ...]:
-    return tuple(map(values.as_weight, values.as_short_list(value)))
 
 
 @functools.lru_cache(maxsize=4096)

@@ -60,17 +60,20 @@ def as_integer(value: Any) -> int:
     return int(number)
 
 
-def as_weight(value: Any) -> float:
-    if (number := as_number(value)) < 0:
-        raise _expected("a weight of 0 or more", value)
-    return number
+def as_weights(value: Any) -> tuple[float, ...]:
+    weights = tuple(map(as_number, as_short_list(value)))
+    if weights and min(weights) < 0:
+        raise _expected("a weight of 0 or more", min(weights))
+    return weights
 
 
-def as_step_score(value: Any) -> float | None:
-    """Returns a probability, a reward or None. Refuses NaN, which comes from a diverged model."""
-    if value in (None, "null", "None"):
-        return None
-    return None if (number := as_number(value)) == IGNORE_INDEX else number
+def as_step_scores(value: Any) -> tuple[float | None, ...]:
+    """Returns probabilities, rewards or None. Refuses NaN, which comes from a diverged model."""
+    scores = []
+    for item in as_short_list(value):
+        score = None if item in (None, "null", "None") else as_number(item)
+        scores.append(None if score == IGNORE_INDEX else score)
+    return tuple(scores)
 
 
 def as_rating_number(value: Any) -> float | None:
