@@ -161,12 +161,9 @@ def pack(
         for group in by_problem.values():
             trees += _trees(rendered, group, size)
             progress(len(group))
-        shuffled = [trees[i] for i in np.random.default_rng(seed).permutation(len(trees))]
-        fitted = _best_fit(shuffled, size)
+        fitted = _best_fit(trees, size, seed)
         rows += _topped_up(rendered, fitted, size) if size >= _SHORTEST_TOPPED_UP else fitted
-    return Packing(
-        rendered, [tuple(b for tree in row for b in tree.branches) for row in rows], length
-    )
+    return Packing(rendered, list(map(_as_row, rows)), length)
 
 
 def pack_groups(
@@ -207,14 +204,17 @@ def pack_groups(
                 held += [branch.solution for branch in one.branches]
                 used += one.size - shared
             trees.append(tree(held))
-        shuffled = [trees[i] for i in np.random.default_rng(seed).permutation(len(trees))]
-        rows += _best_fit(shuffled, size)
-    return Packing(rendered, [tuple(b for x in row for b in x.branches) for row in rows], length)
+        rows += _best_fit(trees, size, seed)
+    return Packing(rendered, list(map(_as_row, rows)), length)
 
 
 class _Tree(NamedTuple):
     size: int
     branches: list[Branch]
+
+
+def _as_row(trees: list[_Tree]) -> Row:
+    return tuple(branch for tree in trees for branch in tree.branches)
 
 
 def _trees(rendered: Sequence[Rendered], group: list[int], length: int) -> Iterator[_Tree]:
@@ -243,11 +243,12 @@ def _common_prefix(a: np.ndarray, b: np.ndarray) -> int:
     return int(differences[0]) if len(differences) else shorter
 
 
-def _best_fit(trees: list[_Tree], length: int) -> list[list[_Tree]]:
-    """Puts each tree, largest first, into the fullest row that has room."""
+def _best_fit(trees: list[_Tree], length: int, seed: int) -> list[list[_Tree]]:
+    """Puts each tree, largest first, into the fullest row that has room. The seed breaks ties."""
+    shuffled = [trees[i] for i in np.random.default_rng(seed).permutation(len(trees))]
     rows: list[list[_Tree]] = []
     rooms: list[tuple[int, int]] = []  # (free tokens, row), sorted
-    for tree in sorted(trees, key=lambda tree: -tree.size):
+    for tree in sorted(shuffled, key=lambda tree: -tree.size):
         at = bisect.bisect_left(rooms, (tree.size, 0))
         if at == len(rooms):
             rooms.append((length, len(rows)))
