@@ -16,7 +16,7 @@ def matches(row: Row) -> bool:
 
 
 def read(row: Row) -> Iterator[Solution]:
-    row.adopt("messages", "conversations", "conversation")
+    row.adopt(*chat.COLUMNS)
     messages = row.require("messages", _messages)
     own = [at for at, message in enumerate(messages) if message.role == "assistant"]
     if not own or not own[0]:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from prm_jax.data.readers import values
 from prm_jax.data.readers.row import Row
 
+COLUMNS = ("messages", "conversations", "conversation")  # The usual names of a row's chat.
 _KEYS = (("role", "content"), ("from", "value"))
 _ROLES = {"human": "user", "gpt": "assistant", "model": "assistant", "developer": "system"}
 

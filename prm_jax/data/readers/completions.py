@@ -36,7 +36,7 @@ def read_trl(row: Row) -> Iterator[Solution]:
 
 
 def is_pool(row: Row) -> bool:
-    if row.is_ours or "steps" in row:
+    if "steps" in row:
         return False
     if "completions" in row and _has_step_labels(row):
         return True

@@ -24,22 +24,18 @@ def read(row: Row) -> Iterator[Solution]:
     wrong = row.require("error_steps", _as_numbers)
     labels = [number not in wrong for number in range(1, len(steps) + 1)]
     category = row.require("classification", values.as_text).strip().lower()
-    if (idx := row.take("idx", values.as_text)) and _is_repeat(row, category, idx):
-        row.skip("rows that repeat a `classification` and `idx`", map(float, labels))
-        return
+    if idx := row.take("idx", values.as_text):
+        # The benchmark counts only the first. Another file may hold another scorer's rows.
+        key = row.origin.rpartition(":")[0], category, idx
+        if key in row.context.prmbench_rows:
+            row.skip("rows that repeat a `classification` and `idx`", map(float, labels))
+            return
+        row.context.prmbench_rows.add(key)
     if labels.count(False) < len(wrong):
         row.note("rows whose `error_steps` also names a step that they lack")
     row.put("steps", list(steps))
     row.put("labels", labels)
     yield solution_of(row, {"idx": idx, "classification": category, "error_steps": sorted(wrong)})
-
-
-def _is_repeat(row: Row, category: str, idx: str) -> bool:
-    """The benchmark counts only the first. Another file may hold another scorer's rows."""
-    key, seen = (row.origin.rpartition(":")[0], category, idx), row.context.prmbench_rows
-    is_repeat = key in seen
-    seen.add(key)
-    return is_repeat
 
 
 def _as_numbers(value: Any) -> set[int]:

@@ -29,7 +29,6 @@ _NO_REPLY = re.compile(
     r"|hint|judge|criti|review|verif|feedback|comment"
 )
 _FINAL_ANSWER = re.compile(r"\\boxed\{[^}]|answer is|Answer:|#### ?-?\d|<answer>")
-_CHATS = ("messages", "conversations", "conversation")
 _WORD = re.compile(r"""[^\s,;'"\[\]]+""")
 # Of this many references, no more than this share is expected to miss its own gold answer.
 _ENOUGH_TEXTS, _FAULTY_REFERENCES = 100, 0.25
@@ -44,7 +43,7 @@ class StepsKey(NamedTuple):
 
 def find_columns(row: Row, named: dict[str, str]) -> dict[str, str]:
     """Returns {our key: column} for keys that a file's first row has under other usual names."""
-    chats = [row.name_in_file(key) for key in _CHATS if key in row and chat.in_row(row, key)]
+    chats = [row.name_in_file(key) for key in chat.COLUMNS if chat.in_row(row, key)]
     found = {"problem": chats[0]} if chats and not has_problem(row) else {}
     if _has_list_of_labels(row):
         found["labels"] = row.name_in_file("label")
