@@ -79,15 +79,15 @@ def _of_split(offered: list[str], configs: list[Any], config: str | None, split:
     if chosen not in by_name:
         raise unknown_name("config of this data set", chosen, by_name)
     folder = str(by_name[chosen].get("data_dir") or "").strip("/")
-    inside = {x.removeprefix(f"{folder}/"): x for x in offered if x.startswith(f"{folder}/")}
-    inside = inside if folder else dict(zip(offered, offered, strict=True))
+    prefix = f"{folder}/" if folder else ""
+    inside = [path.removeprefix(prefix) for path in offered if path.startswith(prefix)]
     if listed := by_name[chosen].get("data_files"):
         is_by_split = isinstance(listed, list) and isinstance(listed[0], dict)
         splits = {x["split"]: x["path"] for x in listed} if is_by_split else {"train": listed}
         if split not in splits:
             raise unknown_name("split of this data set", split, splits)
         patterns = [splits[split]] if isinstance(splits[split], str) else splits[split]
-        return [inside[path] for path in _matching(list(inside), patterns)]
+        return [prefix + path for path in _matching(inside, patterns)]
     data = [path for path in inside if DATA_SUFFIX.search(path) and not _NOT_DATA.fullmatch(path)]
 
     def called(words: str) -> list[str]:
@@ -95,7 +95,7 @@ def _of_split(offered: list[str], configs: list[Any], config: str | None, split:
 
     # Without any such word, all files are the training split.
     is_whole = split == "train" and not called("|".join(_WORDS.values()))
-    return [inside[path] for path in (data if is_whole else called(_WORDS.get(split, split)))]
+    return [prefix + path for path in (data if is_whole else called(_WORDS.get(split, split)))]
 
 
 def _matching(paths: Sequence[str], patterns: Sequence[str]) -> list[str]:
