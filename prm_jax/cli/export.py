@@ -9,7 +9,7 @@ from pathlib import Path
 from absl import flags
 
 from prm_jax.cli.flag_set import FlagSet
-from prm_jax.cli.model_flags import define_model_flag, define_reward_flags, open_reward_model
+from prm_jax.cli.scorer_flags import define_model_flag, define_reward_flags, open_reward_model
 from prm_jax.model.export import check_destination, export_model
 from prm_jax.model.runtime import Runtime, RuntimeSettings
 

@@ -17,7 +17,7 @@ from typing import Any
 from absl import flags
 
 from prm_jax import plugins
-from prm_jax.cli import data_flags, judge_flags, kept_answers, model_flags, unused_flags
+from prm_jax.cli import data_flags, kept_answers, model_flags, scorer_flags, unused_flags
 from prm_jax.cli.flag_set import FlagSet, settings_of
 from prm_jax.cli.plugin_flags import define_grader_flags, define_plugin_flags, plugin_options
 from prm_jax.data import readers
@@ -56,10 +56,10 @@ def define_flags(flag_set: FlagSet) -> None:
     purpose = "How to choose, by the scores of --model or else of the pool."
     add("strategy", "convincing", purpose, choices=choosing.STRATEGIES)
     add("rated", "", "A file or glob of earlier choices, not to choose again.")
-    model_flags.define_length_flag(flag_set)
-    model_flags.define_reward_flags(flag_set)
+    scorer_flags.define_length_flag(flag_set)
+    scorer_flags.define_reward_flags(flag_set)
     model_flags.define_generator_flags(flag_set)
-    judge_flags.define_flags(flag_set, "The model that judges or scores, if not --model")
+    scorer_flags.define_judge_flags(flag_set, "The model that judges or scores, if not --model")
     data_flags.define_reading_flags(flag_set)
     model_flags.define_runtime_flags(flag_set)
 
@@ -97,7 +97,7 @@ def _label(flag_values: flags.FlagValues, options: dict[str, dict], out: Path) -
     run = functools.partial(label, solutions, labeler, task=task, seed=flag_values.seed)
     with _cache(flag_values, out, labeler.needs) as cache:
         if labeler.needs in ("", "reward_model"):
-            scorer = judge_flags.open_scorer(flag_values, cache) if labeler.needs else None
+            scorer = scorer_flags.open_scorer(flag_values, cache) if labeler.needs else None
             labelled = run(reward_model=scorer)
         else:
             labelled = run(
@@ -119,7 +119,7 @@ def _cache(
     flag_values: flags.FlagValues, out: Path, needs: str
 ) -> contextlib.AbstractContextManager:
     """Returns a context with the folder for a language model's answers, if one is asked."""
-    if needs in ("", "reward_model") and not judge_flags.is_given(flag_values):
+    if needs in ("", "reward_model") and not scorer_flags.has_judge(flag_values):
         return contextlib.nullcontext()
     return kept_answers.cache_folder(flag_values, out)
 
@@ -143,9 +143,9 @@ def _select(flag_values: flags.FlagValues, out: Path) -> dict[str, Any]:
         raise UserError(f"{out} exists, and may hold ratings. Remove it or choose another name.")
 
     def score(solutions: list[Solution]) -> list[Solution]:
-        if flag_values.model or judge_flags.is_given(flag_values):
+        if flag_values.model or scorer_flags.has_judge(flag_values):
             with _cache(flag_values, out, "reward_model") as cache:
-                return judge_flags.open_scorer(flag_values, cache).score(solutions)
+                return scorer_flags.open_scorer(flag_values, cache).score(solutions)
         if all(one.score is None and one.step_scores is None for one in solutions):
             raise UserError(f"{flag_values.data} has no scores: give a reward model as --model.")
         return solutions

@@ -1,29 +1,22 @@
-"""The flags of commands that run a model: its devices, a reward model, and a generator."""
+"""The flags of commands that run a model: its devices, a generator, and its problems."""
 
 import dataclasses
 from collections.abc import Sequence
 
 from absl import flags
 
-from prm_jax.aggregates import AGGREGATES
 from prm_jax.cli.data_flags import read_options
 from prm_jax.cli.flag_set import FlagSet, settings_of
-from prm_jax.client import ServedScorer, is_address
 from prm_jax.data import readers, splits
-from prm_jax.data.rendering import unescape
 from prm_jax.errors import UserError
 from prm_jax.generation.sampler import SampleSettings
 from prm_jax.generation.sampling import distinct_problems
 from prm_jax.generation.server_settings import ServerSettings
 from prm_jax.model.backbone import Backbone
-from prm_jax.model.folder import load_reward_model
-from prm_jax.model.model import Model
-from prm_jax.model.public import FAMILIES
-from prm_jax.model.runtime import Runtime, RuntimeSettings
+from prm_jax.model.runtime import RuntimeSettings
 from prm_jax.records import Solution, by_problem
-from prm_jax.scoring.scorer import HeadScorer, Scorer, ScoreSettings
 
-_REWARD, _GENERATING = "The reward model", "Generating"  # Headings of the help.
+_GENERATING = "Generating"  # A heading of the help.
 
 
 def define_runtime_flags(flag_set: FlagSet) -> None:
@@ -33,52 +26,6 @@ def define_runtime_flags(flag_set: FlagSet) -> None:
 
 def runtime_settings(flag_values: flags.FlagValues) -> RuntimeSettings:
     return settings_of(flag_values, RuntimeSettings)
-
-
-def define_model_flag(flag_set: FlagSet, required: bool = True) -> None:
-    """A command that can do without the flag runs any scorer, and so takes an address too."""
-    forms = "a folder or a hub name" if required else "a folder, a hub name, or `serve`'s address"
-    flag_set.add("model", "", f"The reward model: {forms}.", required=required)
-
-
-def define_reward_flags(flag_set: FlagSet) -> None:
-    add = flag_set.under(_REWARD)
-    purpose = "How step scores become a solution's score. By default, the model's own way."
-    add("aggregate", str, purpose, choices=AGGREGATES)
-    add("family", "", f"For a public model that is not recognised: {', '.join(FAMILIES)}.")
-    add("separator", "", "For a trl token classifier: the text that ended each step in training.")
-    purpose = "For a classifier with unclear class names: those of a right step, as A or A,B."
-    add("right_classes", "", purpose)
-    add("base", "", "For adapters or a lone head whose base has moved: where it is now.")
-    add("supervision", "", "For a model with a head of your own: the variant's file, which is run.")
-
-
-def define_length_flag(flag_set: FlagSet) -> None:
-    flag_set.add_settings(ScoreSettings, _REWARD, ["max_length"])
-
-
-def open_reward_model(
-    flag_values: flags.FlagValues, runtime: Runtime, compact: bool, states: str = ""
-) -> Model:
-    model = load_reward_model(
-        flag_values.model,
-        runtime,
-        family=flag_values.family,
-        separator=unescape(flag_values.separator),
-        base=flag_values.base,
-        compact=compact,
-        states=states,
-        supervision=flag_values.supervision,
-        right_classes=flag_values.right_classes.split(",") if flag_values.right_classes else (),
-    )
-    return model.with_aggregate(flag_values.aggregate) if flag_values.aggregate else model
-
-
-def open_scorer(flag_values: flags.FlagValues) -> Scorer:
-    if is_address(flag_values.model):
-        return ServedScorer(flag_values.model)
-    runtime, settings = runtime_settings(flag_values), settings_of(flag_values, ScoreSettings)
-    return HeadScorer(open_reward_model(flag_values, Runtime.create(runtime), True), settings)
 
 
 def define_sampling_flags(flag_set: FlagSet) -> None:

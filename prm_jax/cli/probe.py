@@ -10,7 +10,7 @@ import json
 
 from absl import flags
 
-from prm_jax.cli import data_flags, judge_flags, model_flags, scorer_flags
+from prm_jax.cli import data_flags, model_flags, scorer_flags, unused_flags
 from prm_jax.cli.flag_set import FlagSet
 from prm_jax.data import readers, splits
 from prm_jax.evaluation.robustness import CHANGES, REWARDS, probe
@@ -19,7 +19,7 @@ from prm_jax.report.results import ALL_SEEDS, Result, Table
 
 
 def define_flags(flag_set: FlagSet) -> None:
-    model_flags.define_model_flag(flag_set, required=False)
+    scorer_flags.define_model_flag(flag_set, required=False)
     data_flags.define_data_flag(flag_set, "Solutions")
     model_flags.define_subset_flag(flag_set)
     data_flags.define_json_flag(flag_set)
@@ -28,10 +28,10 @@ def define_flags(flag_set: FlagSet) -> None:
 
 
 def main(flag_values: flags.FlagValues) -> None:
-    scorer_flags.check(flag_values)
+    unused_flags.check_score(flag_values)
     solutions = list(readers.stream(flag_values.data, data_flags.read_options(flag_values)))
     solutions = splits.sample_problems(solutions, flag_values.problems, seed=0)
-    found = probe(judge_flags.open_scorer(flag_values, flag_values.cache or None), solutions)
+    found = probe(scorer_flags.open_scorer(flag_values, flag_values.cache or None), solutions)
     if flag_values.json:
         print(json.dumps(found))
         return

@@ -10,11 +10,11 @@ Examples:
 
 import collections
 from pathlib import Path
-from typing import Any
 
 from absl import flags
 
-from prm_jax.cli import data_flags, joining, judge_flags, kept_answers, model_flags, scorer_flags
+from prm_jax.cli import data_flags, joining, kept_answers, model_flags, scorer_flags, unused_flags
+from prm_jax.cli.data_flags import Input
 from prm_jax.cli.flag_set import FlagSet, settings_of
 from prm_jax.client import ServedScorer, is_address
 from prm_jax.data.progress import KEEP_HELP, Keep
@@ -29,7 +29,7 @@ _SENT_AT_ONCE = 1 << 18  # Characters. They are what a stopped command loses.
 
 
 def define_flags(flag_set: FlagSet) -> None:
-    model_flags.define_model_flag(flag_set, required=False)
+    scorer_flags.define_model_flag(flag_set, required=False)
     data_flags.define_data_flag(flag_set, "Solutions")
     data_flags.define_out_flag(flag_set)
     flag_set.add("keep_stale", False, KEEP_HELP)
@@ -41,9 +41,9 @@ def define_flags(flag_set: FlagSet) -> None:
 
 def main(flag_values: flags.FlagValues) -> None:
     # Whatever is cheap to check comes before the model, which can take minutes to load.
-    scorer_flags.check(flag_values)
+    unused_flags.check_score(flag_values)
     out = data_flags.out_path(flag_values)
-    run = _by_judge if judge_flags.is_given(flag_values) else _by_model
+    run = _by_judge if scorer_flags.has_judge(flag_values) else _by_model
     run = _by_server if is_address(flag_values.model) else run
     with data_flags.open_input(flag_values) as data:
         has_steps = collections.Counter(bool(solution.steps) for solution in data.first_pass())
@@ -54,7 +54,7 @@ def main(flag_values: flags.FlagValues) -> None:
         print(f"Wrote {has_steps.total():,} scored rows to {out}", *lines, sep="\n")
 
 
-def _by_model(flag_values: flags.FlagValues, data: Any, out: Path, total: int) -> list[str]:
+def _by_model(flag_values: flags.FlagValues, data: Input, out: Path, total: int) -> list[str]:
     """Writes the scored rows, and returns what there is to say about them."""
     settings = settings_of(flag_values, ScoreSettings)
     runtime = Runtime.create(model_flags.runtime_settings(flag_values))
@@ -63,7 +63,7 @@ def _by_model(flag_values: flags.FlagValues, data: Any, out: Path, total: int) -
     released = lengths | {"max_length": settings.max_length or _RELEASED_LIMIT}
     keep = Keep(data.later_pass, [*identity, released]) if flag_values.keep_stale else None
     with resume_together(out, [*identity, lengths], keep) as progress:
-        opened = model_flags.open_reward_model(flag_values, runtime, True, flag_values.states)
+        opened = scorer_flags.open_reward_model(flag_values, runtime, True, flag_values.states)
         score_stream(opened, data.later_pass, settings, progress, total=total)
     if not (truncated := progress.counts["truncated"]):
         return []
@@ -71,7 +71,7 @@ def _by_model(flag_values: flags.FlagValues, data: Any, out: Path, total: int) -
     return [f"{truncated:,} exceed {limit}, are marked `truncated`, and score 0"]
 
 
-def _by_server(flag_values: flags.FlagValues, data: Any, out: Path, total: int) -> list[str]:
+def _by_server(flag_values: flags.FlagValues, data: Input, out: Path, total: int) -> list[str]:
     """Does what `_by_model` does, through `prm-jax serve`."""
     scorer = ServedScorer(flag_values.model)
     keep = Keep(data.later_pass) if flag_values.keep_stale else None
@@ -81,7 +81,7 @@ def _by_server(flag_values: flags.FlagValues, data: Any, out: Path, total: int) 
     return [f"{n:,} are marked `{mark}`, and score 0" for mark, n in marked.items() if n]
 
 
-def _by_judge(flag_values: flags.FlagValues, data: Any, out: Path, total: int) -> list[str]:
+def _by_judge(flag_values: flags.FlagValues, data: Input, out: Path, total: int) -> list[str]:
     """Does what `_by_model` does, with a language model."""
     identity = ["score", data.identity, *scorer_flags.identity(flag_values)]
     keep = Keep(data.later_pass) if flag_values.keep_stale else None
@@ -89,7 +89,7 @@ def _by_judge(flag_values: flags.FlagValues, data: Any, out: Path, total: int) -
         kept_answers.cache_folder(flag_values, out) as cache,
         resume_together(out, identity, keep) as progress,
     ):
-        scorer = judge_flags.open_scorer(flag_values, cache)
+        scorer = scorer_flags.open_scorer(flag_values, cache)
         score_chunks(scorer, data.later_pass, progress, total=total)
     counts = progress.counts
     kept_answers.advise_on_failures(cache, counts)

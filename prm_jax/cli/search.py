@@ -14,7 +14,7 @@ from typing import Any
 from absl import flags
 
 from prm_jax import evaluation
-from prm_jax.cli import data_flags, judge_flags, model_flags, unused_flags
+from prm_jax.cli import data_flags, model_flags, scorer_flags, unused_flags
 from prm_jax.cli.flag_set import FlagSet, settings_of
 from prm_jax.cli.plugin_flags import define_grader_flags
 from prm_jax.data.writing import write_solutions
@@ -35,7 +35,7 @@ _PICKS = {
 def define_flags(flag_set: FlagSet) -> None:
     purpose = "The language model that writes the steps: a folder or a hub name."
     flag_set.add("generator", "", purpose)
-    model_flags.define_model_flag(flag_set, required=False)
+    scorer_flags.define_model_flag(flag_set, required=False)
     data_flags.define_data_flag(flag_set, "Problems")
     data_flags.define_out_flag(flag_set)
     model_flags.define_subset_flag(flag_set)
@@ -44,11 +44,11 @@ def define_flags(flag_set: FlagSet) -> None:
     flag_set.add_settings(SearchSettings, "The search")
     model_flags.define_sampling_flags(flag_set)
     model_flags.define_server_flags(flag_set, "server", "A server in place of --generator")
-    model_flags.define_length_flag(flag_set)
-    model_flags.define_reward_flags(flag_set)
-    judge_flags.define_flags(flag_set)
+    scorer_flags.define_length_flag(flag_set)
+    scorer_flags.define_reward_flags(flag_set)
+    scorer_flags.define_judge_flags(flag_set)
     only = ("temperature", "max_tokens", "thinking")
-    flag_set.add_settings(SampleSettings, judge_flags.HEADING, only, "judge_")
+    flag_set.add_settings(SampleSettings, scorer_flags.JUDGE_HEADING, only, "judge_")
     data_flags.define_reading_flags(flag_set)
     model_flags.define_runtime_flags(flag_set)
 
@@ -57,7 +57,6 @@ def main(flag_values: flags.FlagValues) -> None:
     # Whatever is cheap to check comes before the models, which can take minutes to load.
     if not (writer := model_flags.model_or_server(flag_values, "generator", "server")):
         raise flags.Error("This command needs --generator or --server.")
-    judge_flags.check_one_scorer(flag_values)
     unused_flags.check_search(flag_values)
     out = data_flags.out_path(flag_values)
     check_writable(out)
@@ -67,7 +66,7 @@ def main(flag_values: flags.FlagValues) -> None:
     problems = model_flags.read_problems(flag_values)
     if ungraded := sum(problem.gold_answer is None for problem in problems):
         _log.warning(f"{ungraded:,} problems have no gold answer, and accuracy leaves them out.")
-    scorer = judge_flags.open_scorer(flag_values, None, "judge_")
+    scorer = scorer_flags.open_scorer(flag_values, None, "judge_")
     generator = load_generator(writer, sampling, runtime=runtime)
     solutions = search(generator, scorer, problems, settings, seed=flag_values.seed)
     write_solutions(out, solutions)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 from absl import flags
 
-from prm_jax.cli import judge_flags, model_flags
+from prm_jax.cli import model_flags, scorer_flags
 from prm_jax.cli.flag_set import FlagSet
 from prm_jax.client import is_address
 from prm_jax.labelers import Labeler
@@ -20,25 +20,28 @@ def _defined_by(define: Callable[[FlagSet], None]) -> str:
 
 
 _DEVICES = _defined_by(model_flags.define_runtime_flags)
-_REWARD_MODEL = _defined_by(model_flags.define_reward_flags) + " max_length"
+_REWARD_MODEL = _defined_by(scorer_flags.define_reward_flags) + " max_length"
 _LANGUAGE_MODELS = _defined_by(model_flags.define_generator_flags) + " judge*"
 _SAMPLING = _defined_by(model_flags.define_sampling_flags)
+_JUDGING = "votes rationale judge_kind judge_prompt"  # The flags of `JudgeSettings`.
 
 
 def check_score(values: flags.FlagValues) -> None:
-    if judge_flags.is_given(values):
+    _check_one_scorer(values)
+    if scorer_flags.has_judge(values):
         _check_judge(values, "states row_length batch_tokens packing")
     else:
-        unread = f"judge* {judge_flags.SCORING} {_SAMPLING} seed cache"
+        unread = f"judge* {_JUDGING} {_SAMPLING} seed cache"
         _refuse(values, unread, "it belongs to a judge, and --model is a reward model")
         _check_served(values, f"states row_length batch_tokens packing {_DEVICES}")
 
 
 def check_search(values: flags.FlagValues) -> None:
-    if judge_flags.is_given(values):
+    _check_one_scorer(values)
+    if scorer_flags.has_judge(values):
         _check_judge(values, prefix="judge_")
     else:
-        _refuse(values, f"judge* {judge_flags.SCORING}", "there is no judge")
+        _refuse(values, f"judge* {_JUDGING}", "there is no judge")
         _check_served(values)
     if values.server:
         _refuse(values, "prompt", "a server has its own template. See --server.endpoint")
@@ -46,6 +49,11 @@ def check_search(values: flags.FlagValues) -> None:
             _refuse(values, _DEVICES, "both models run on servers")
     else:
         _refuse(values, "server.*", "there is no --server")
+
+
+def _check_one_scorer(values: flags.FlagValues) -> None:
+    if scorer_flags.has_judge(values) == bool(values.model):
+        raise flags.Error("This command needs one scorer: --model, --judge or --judge_server.")
 
 
 def _check_served(values: flags.FlagValues, more: str = "") -> None:
@@ -82,7 +90,7 @@ def check_labeler(values: flags.FlagValues, labeler: Labeler, is_greedy: bool) -
 
 
 def check_select(values: flags.FlagValues) -> None:
-    has_scorer = values.model or judge_flags.is_given(values)
+    has_scorer = values.model or scorer_flags.has_judge(values)
     who = f"--strategy={values.strategy}" + ("" if has_scorer else " without --model")
     needs = "reward_model" if has_scorer and values.strategy != "uniform" else ""
     uses = ("grader", "aggregate") if values.strategy == "convincing" else ()
@@ -94,10 +102,10 @@ def _check_needs(values: flags.FlagValues, who: str, needs: str, uses: Sequence[
     for name in ("aggregate", "grader", "task"):
         if name not in uses:
             _refuse(values, name, f"{who} uses no {name}")
-    if needs == "reward_model" and judge_flags.is_given(values):
+    if needs == "reward_model" and scorer_flags.has_judge(values):
         _check_judge(values, "model server* examples shots")
         return
-    _refuse(values, judge_flags.SCORING, f"{who} is given no judge that scores")
+    _refuse(values, _JUDGING, f"{who} is given no judge that scores")
     if needs == "reward_model":
         _check_served(values, _DEVICES)
     else:
@@ -110,7 +118,7 @@ def _check_needs(values: flags.FlagValues, who: str, needs: str, uses: Sequence[
         _refuse(values, "judge*", f"{who} needs no judge")
     if needs == "judge":
         _refuse(values, "examples server.prefill", "a judge writes no solutions")
-        if values.judge or values.judge_server:
+        if scorer_flags.has_judge(values):
             _refuse(values, "model server", "another model is named as the judge")
         endpoints = [values[f"{server}.endpoint"].value for server in ("server", "judge_server")]
         if "completions" not in endpoints:
