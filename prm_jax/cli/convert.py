@@ -16,7 +16,7 @@ from absl import flags
 
 from prm_jax.cli import data_flags
 from prm_jax.cli.flag_set import FlagSet
-from prm_jax.data import containers, readers
+from prm_jax.data import containers
 from prm_jax.data.readers.prm800k import is_by_person
 from prm_jax.data.readers.values import IGNORE_INDEX
 from prm_jax.data.writing import as_line, write_lines, write_solutions
@@ -45,7 +45,7 @@ def define_flags(flag_set: FlagSet) -> None:
 
 def main(flag_values: flags.FlagValues) -> None:
     out = data_flags.out_path(flag_values)
-    solutions = readers.stream(flag_values.data, data_flags.read_options(flag_values))
+    solutions = data_flags.read_data(flag_values)
     if flag_values.to == "trl":
         rows, losses = write_trl(out, solutions, flag_values.neutral, flag_values.unlabelled)
         for reason, count in losses.items():

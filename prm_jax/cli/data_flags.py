@@ -42,6 +42,10 @@ def read_options(flag_values: flags.FlagValues) -> ReadOptions:
     return settings_of(flag_values, ReadOptions, split=unescape(flag_values.split))
 
 
+def read_data(flag_values: flags.FlagValues) -> Iterator[Solution]:
+    return readers.stream(flag_values.data, read_options(flag_values))
+
+
 class Input:
     """`--data` for a command that reads it twice: first to find any fault, then for the work.
 

@@ -38,16 +38,15 @@ def arguments(
             raise flags.Error("Pass --coordinator=ADDRESS:PORT, --hosts=N and a --host below N.")
         given = _listening_at(coordinator) | {"num_processes": count, "process_id": host}
         return given | {"cluster_detection_method": "deactivate"} if count > 1 else None
-    variable = os.environ.get
     if count == 1:
         return None
-    named = variable("JAX_COORDINATOR_ADDRESS")
+    named = os.getenv("JAX_COORDINATOR_ADDRESS")
     # An allocation has SLURM_NTASKS too, but only `srun` starts that many processes.
-    if int(variable("SLURM_STEP_NUM_TASKS", "1")) > 1:
+    if int(os.getenv("SLURM_STEP_NUM_TASKS", "1")) > 1:
         found = _listening_at(named or _first_slurm_node()) | {"cluster_detection_method": "slurm"}
         return found | _own_gpus()
-    workers = variable("TPU_PROCESS_ADDRESSES") or variable("TPU_WORKER_HOSTNAMES", "")
-    if count or "," in workers or int(variable("MEGASCALE_NUM_SLICES") or 1) > 1:
+    workers = os.getenv("TPU_PROCESS_ADDRESSES") or os.getenv("TPU_WORKER_HOSTNAMES", "")
+    if count or "," in workers or int(os.getenv("MEGASCALE_NUM_SLICES") or 1) > 1:
         return _listening_at(named)
     return None
 
@@ -56,7 +55,7 @@ def _listening_at(coordinator: str | None) -> dict[str, Any]:
     """Left to itself JAX listens on every interface, and it asks nobody who they are."""
     if not coordinator:
         return {}
-    bound = os.environ.get("JAX_COORDINATOR_BIND_ADDRESS", coordinator)
+    bound = os.getenv("JAX_COORDINATOR_BIND_ADDRESS", coordinator)
     return {"coordinator_address": coordinator, "coordinator_bind_address": bound}
 
 
@@ -65,10 +64,9 @@ def _own_gpus() -> dict[str, list[int]]:
 
     JAX would take the one with the task's number on its node, whether the task sees it or not.
     """
-    variable = os.environ.get
-    tasks, own = _tasks_on_this_node(), int(variable("SLURM_LOCALID", 0))
-    cards = variable("CUDA_VISIBLE_DEVICES") or variable("ROCR_VISIBLE_DEVICES")
-    if variable("JAX_LOCAL_DEVICE_IDS") or not (cards or tasks == 1):
+    tasks, own = _tasks_on_this_node(), int(os.getenv("SLURM_LOCALID", 0))
+    cards = os.getenv("CUDA_VISIBLE_DEVICES") or os.getenv("ROCR_VISIBLE_DEVICES")
+    if os.getenv("JAX_LOCAL_DEVICE_IDS") or not (cards or tasks == 1):
         return {}
     seen = len(cards.split(",")) if cards else 0  # To JAX, no ids mean all.
     if seen <= 1 or _sees_only_its_own(seen):
@@ -86,27 +84,25 @@ def _own_gpus() -> dict[str, list[int]]:
 
 def _sees_only_its_own(seen: int) -> bool:
     """Returns whether Slurm has bound the task to its GPUs. Its versions say so in several ways."""
-    variable = os.environ.get
-    asked = re.findall(r"(?:^|[:,])(\d+)(?=,|$)", variable("SLURM_GPUS_PER_TASK", ""))
-    asked = asked or re.findall(r"gpu[^,]*[:=](\d+)", variable("SLURM_TRES_PER_TASK", ""))
-    return seen == sum(map(int, asked)) or seen < int(variable("SLURM_GPUS_ON_NODE", 0))
+    asked = re.findall(r"(?:^|[:,])(\d+)(?=,|$)", os.getenv("SLURM_GPUS_PER_TASK", ""))
+    asked = asked or re.findall(r"gpu[^,]*[:=](\d+)", os.getenv("SLURM_TRES_PER_TASK", ""))
+    return seen == sum(map(int, asked)) or seen < int(os.getenv("SLURM_GPUS_ON_NODE", 0))
 
 
 def _tasks_on_this_node() -> int:
     """Reads a list such as `2(x3),1`, which gives three nodes two tasks each and a fourth one."""
-    variable = os.environ.get
-    runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", variable("SLURM_STEP_TASKS_PER_NODE", ""))
+    runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", os.getenv("SLURM_STEP_TASKS_PER_NODE", ""))
     if counts := [int(tasks) for tasks, nodes in runs for _ in range(int(nodes or 1))]:
-        return counts[int(variable("SLURM_NODEID", 0))]
-    nodes = int(variable("SLURM_STEP_NUM_NODES", 1))
-    return math.ceil(int(variable("SLURM_STEP_NUM_TASKS", 1)) / nodes)
+        return counts[int(os.getenv("SLURM_NODEID", 0))]
+    nodes = int(os.getenv("SLURM_STEP_NUM_NODES", 1))
+    return math.ceil(int(os.getenv("SLURM_STEP_NUM_TASKS", 1)) / nodes)
 
 
 def _first_slurm_node() -> str | None:
     """Returns NAME:PORT, with `gpu07` for the list `gpu[07-09],cpu1`, and a port for this job."""
-    first = re.match(r"[^,[]+(\[\d+)?", os.environ.get("SLURM_STEP_NODELIST", ""))
-    port = 61440 + int(os.environ.get("SLURM_JOB_ID", 0)) % 4096  # The one that JAX takes.
-    return first and f"{first[0].replace('[', '')}:{os.environ.get('JAX_COORDINATOR_PORT') or port}"
+    first = re.match(r"[^,[]+(\[\d+)?", os.getenv("SLURM_STEP_NODELIST", ""))
+    port = 61440 + int(os.getenv("SLURM_JOB_ID", 0)) % 4096  # The one that JAX takes.
+    return first and f"{first[0].replace('[', '')}:{os.getenv('JAX_COORDINATOR_PORT') or port}"
 
 
 @contextlib.contextmanager

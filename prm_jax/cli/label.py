@@ -157,7 +157,7 @@ def _select(flag_values: flags.FlagValues, out: Path) -> dict[str, Any]:
 
 
 def _read(flag_values: flags.FlagValues) -> list[Solution]:
-    solutions = list(readers.stream(flag_values.data, data_flags.read_options(flag_values)))
+    solutions = list(data_flags.read_data(flag_values))
     if not any(solution.steps for solution in solutions):
         raise UserError(f"{flag_values.data} has no solutions to label.")
     return solutions

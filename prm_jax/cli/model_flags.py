@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from absl import flags
 
-from prm_jax.cli.data_flags import read_options
+from prm_jax.cli.data_flags import read_data
 from prm_jax.cli.flag_set import FlagSet, settings_of
 from prm_jax.data import readers, splits
 from prm_jax.errors import UserError
@@ -101,8 +101,7 @@ def read_problems(
     flag_values: flags.FlagValues, examples: Sequence[Solution] = ()
 ) -> list[Solution]:
     """Returns `--problems` distinct problems of `--data`, none of which `examples` solve."""
-    rows = readers.stream(flag_values.data, read_options(flag_values))
-    problems = distinct_problems(rows, examples)
+    problems = distinct_problems(read_data(flag_values), examples)
     if not problems:
         raise UserError(f"{flag_values.data} has no problems to solve.")
     return splits.sample_problems(problems, flag_values.problems, seed=0)

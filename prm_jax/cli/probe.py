@@ -12,7 +12,7 @@ from absl import flags
 
 from prm_jax.cli import data_flags, model_flags, scorer_flags, unused_flags
 from prm_jax.cli.flag_set import FlagSet
-from prm_jax.data import readers, splits
+from prm_jax.data import splits
 from prm_jax.evaluation.robustness import CHANGES, REWARDS, probe
 from prm_jax.report import tables
 from prm_jax.report.results import ALL_SEEDS, Result, Table
@@ -29,7 +29,7 @@ def define_flags(flag_set: FlagSet) -> None:
 
 def main(flag_values: flags.FlagValues) -> None:
     unused_flags.check_score(flag_values)
-    solutions = list(readers.stream(flag_values.data, data_flags.read_options(flag_values)))
+    solutions = list(data_flags.read_data(flag_values))
     solutions = splits.sample_problems(solutions, flag_values.problems, seed=0)
     found = probe(scorer_flags.open_scorer(flag_values, flag_values.cache or None), solutions)
     if flag_values.json:
