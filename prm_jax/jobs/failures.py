@@ -1,9 +1,7 @@
 """What is left of a graph of jobs after some have failed."""
 
-from typing import Any
-
 from prm_jax.errors import UserError
-from prm_jax.jobs.graph import Job
+from prm_jax.jobs.graph import Job, replace_jobs
 
 
 class LostError(UserError):
@@ -53,9 +51,5 @@ class Failures:
         left = Job(job.name, job.stage, arguments)
         if (job.stage.spares and not kept) or not all(map(self.actual, left.inputs())):
             return None
-        return Job(job.name, job.stage, {k: self._replaced(v) for k, v in arguments.items()})
-
-    def _replaced(self, value: Any) -> Any:
-        if isinstance(value, tuple) and any(isinstance(item, Job) for item in value):
-            return tuple(map(self._replaced, value))
-        return self.actual(value) if isinstance(value, Job) else value
+        actual = {name: replace_jobs(value, self.actual) for name, value in arguments.items()}
+        return Job(job.name, job.stage, actual)

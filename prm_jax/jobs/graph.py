@@ -122,6 +122,14 @@ class Job:
         }
 
 
+def replace_jobs(argument: Any, replace: Callable[[Job], Any]) -> Any:
+    """Returns an argument with `replace(job)` in place of each job. A NamedTuple keeps its type."""
+    if isinstance(argument, tuple):
+        rebuild = getattr(argument, "_make", tuple)
+        return rebuild(replace_jobs(item, replace) for item in argument)
+    return replace(argument) if isinstance(argument, Job) else argument
+
+
 def describe(
     value: Any,
     everything: bool = False,

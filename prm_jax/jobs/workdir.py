@@ -28,7 +28,7 @@ from prm_jax.jobs.folders import (
     read_metrics,
     twin_of,
 )
-from prm_jax.jobs.graph import Job, Metrics, describe
+from prm_jax.jobs.graph import Job, Metrics, describe, replace_jobs
 from prm_jax.system import allocator, dependencies, files, hosts
 from prm_jax.system.bars import progress_bar
 from prm_jax.version import __version__
@@ -222,7 +222,11 @@ class Workdir:
     def _call(self, job: Job) -> Metrics:
         if job.uses_devices:
             allocator.release_freed_memory()
-        arguments = {k: self._resolve(value) for k, value in job.arguments.items() if "." not in k}
+        arguments = {
+            name: replace_jobs(value, self.folder)
+            for name, value in job.arguments.items()
+            if "." not in name
+        }
         if hosts.is_first():
             with contextlib.nullcontext() if job.uses_devices else hosts.alone():
                 return job.stage.function(self.folder(job), **arguments)
@@ -231,11 +235,6 @@ class Workdir:
         with tempfile.TemporaryDirectory() as discarded:  # They compute in step, and one writes.
             (folder := Path(discarded, self._name(job))).mkdir()
             return job.stage.function(folder, **arguments)
-
-    def _resolve(self, value: Any) -> Any:
-        if isinstance(value, tuple):
-            return tuple(map(self._resolve, value))
-        return self.folder(value) if isinstance(value, Job) else value
 
 
 @functools.cache

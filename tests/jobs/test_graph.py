@@ -3,6 +3,7 @@ import json
 import os
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 
@@ -38,6 +39,20 @@ def test_each_job_runs_once_and_after_its_inputs(tmp_path):
 
     assert [run(1), run(1), run(2)] == [111, 111, 112]
     assert (tmp_path / "jobs" / "calls").read_text() == "1 10 100 2 100 "
+
+
+def test_a_stage_gets_a_named_tuple_as_it_was_given(tmp_path):
+    class Terms(NamedTuple):
+        amount: int
+        other: object
+
+    @graph.stage
+    def add_terms(folder, terms):
+        return add.function(folder, terms.amount, (terms.other,))
+
+    job = add_terms.job("sum", terms=Terms(1, add.job("a", amount=10)))
+    Workdir(tmp_path).run(graph.in_order([job]))
+    assert Workdir(tmp_path).metrics(job) == {"total": 11}
 
 
 def test_a_job_that_failed_is_not_finished(tmp_path):
