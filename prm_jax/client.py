@@ -65,7 +65,7 @@ class ServedScorer:
                 "A scorer's address may hold no credentials and no query, because it is stored "
                 f"and shown. Put the token in ${TOKEN_VARIABLE}."
             )
-        if not (is_address(self.url) and self.url.isascii() and is_http(self.url)):
+        if not (self.url.isascii() and is_http(self.url)):
             raise UserError("A scorer's address must look like http://HOST:PORT, or with https.")
 
     @property

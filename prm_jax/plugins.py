@@ -93,7 +93,7 @@ def build_from(module: ModuleType, folder: str, name: str, options: dict[str, An
     # The same supervision again lets a sweep reuse one compiled step. Other kinds may hold what
     # they have read from files, which can change.
     if folder != "supervision":
-        return _build(module, **values)
+        return module.build(**values)
     built = _build_once(module, **values)
     # A folder that is saved says which variant has the code of its head.
     return built.made_by(name, values) if hasattr(built, "made_by") else built
@@ -160,11 +160,9 @@ def _shipped_folder(folder: str) -> Path:
     return _PACKAGE / folder if (_PACKAGE / folder).is_dir() else _PACKAGE.parent / folder
 
 
-def _build(module: ModuleType, /, **options: Any) -> Any:
+@functools.cache
+def _build_once(module: ModuleType, /, **options: Any) -> Any:
     return module.build(**options)
-
-
-_build_once = functools.cache(_build)
 
 
 @functools.cache

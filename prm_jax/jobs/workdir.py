@@ -14,20 +14,9 @@ from typing import Any
 import jax
 
 from prm_jax.errors import FatalError, UserError
-from prm_jax.jobs import agreement, origins
+from prm_jax.jobs import agreement, folders, origins
 from prm_jax.jobs.failures import Failures, LostError
-from prm_jax.jobs.folders import (
-    FAILURE,
-    FORMAT_VERSION,
-    RECORD,
-    has_finished,
-    in_place_of,
-    lock_of,
-    next_try,
-    note_twin,
-    read_metrics,
-    twin_of,
-)
+from prm_jax.jobs.folders import read_metrics
 from prm_jax.jobs.graph import Job, Metrics, describe, replace_jobs
 from prm_jax.system import allocator, dependencies, files, hosts
 from prm_jax.system.bars import progress_bar
@@ -71,8 +60,8 @@ class Workdir:
         def find() -> dict[str, str]:
             for job in filter(None, map(self.failures.actual, jobs)):
                 folder = self.folder(job)
-                if has_finished(folder) and (serving := in_place_of(folder)) != folder:
-                    self._rename(job, serving.name)
+                if folders.has_finished(folder) and (used := folders.in_place_of(folder)) != folder:
+                    self._rename(job, used.name)
             return self.kept
 
         if (kept := hosts.on_first("twins", find)) != self.kept:
@@ -91,14 +80,15 @@ class Workdir:
             if not (self.is_finished(job) and (failed := self.metrics(job).get("failed_answers"))):
                 return ""
             _log.info(f"{job.name} asks again for {failed:,} answers. --keep_stale would not.")
-            if twin_of(later := next_try(self.folder(job))):  # That try gained nothing.
-                files.remove(later / RECORD)
+            later = folders.next_try(self.folder(job))
+            if folders.twin_of(later):  # That try gained nothing.
+                files.remove(later / folders.RECORD)
             return self.folder(job).name
 
         self.use_twins([job])
         name = self._before_asking[job] = hosts.on_first("failed answers", prepare)
         if name:
-            self._rename(job, next_try(self.folder(job)).name)
+            self._rename(job, folders.next_try(self.folder(job)).name)
 
     def fail(self, job: Job, cause: str) -> None:
         """Notes a failure. A job that was only asking again goes back to what it had."""
@@ -115,7 +105,7 @@ class Workdir:
         return self.path / "jobs" / self._name(actual)
 
     def is_finished(self, job: Job) -> bool:
-        return self.has(job) and has_finished(self.folder(job))
+        return self.has(job) and folders.has_finished(self.folder(job))
 
     def has(self, job: Job) -> bool:
         """Returns False if the job failed, or needs a job that did."""
@@ -123,7 +113,7 @@ class Workdir:
 
     def record(self, job: Job) -> dict[str, Any]:
         """Returns a finished job's config, versions, devices and metrics."""
-        return files.read_versioned(self.folder(job) / RECORD, FORMAT_VERSION)
+        return files.read_versioned(self.folder(job) / folders.RECORD, folders.FORMAT_VERSION)
 
     def metrics(self, job: Job) -> Metrics:
         """Returns the dict that the stage of a finished job returned."""
@@ -158,11 +148,11 @@ class Workdir:
 
     def failure(self, job: Job) -> str:
         """Returns why the job's latest attempt, in any process, failed, or an empty string."""
-        path = self.folder(job) / FAILURE
-        return files.read_versioned(path, FORMAT_VERSION)["cause"] if path.exists() else ""
+        path = self.folder(job) / folders.FAILURE
+        return files.read_versioned(path, folders.FORMAT_VERSION)["cause"] if path.exists() else ""
 
     def forget_failure(self, job: Job) -> None:
-        files.remove(self.folder(job) / FAILURE)
+        files.remove(self.folder(job) / folders.FAILURE)
 
     def _rename(self, job: Job, name: str) -> None:
         self.keep(self.kept | {(self.failures.actual(job) or job).folder_name: name})
@@ -184,7 +174,7 @@ class Workdir:
                 folder.mkdir(parents=True, exist_ok=True)
                 # A second launch on this folder waits here, and then finds the job finished.
                 waiting = f"Waiting for another launch, which is running {folder.name}."
-                held.enter_context(files.holding(lock_of(folder), waiting))
+                held.enter_context(files.holding(folders.lock_of(folder), waiting))
                 files.clear_partial(folder)
                 self.forget_failure(job)
                 if not origins.read(folder):
@@ -212,9 +202,9 @@ class Workdir:
             seconds = round(time.monotonic() - started, 1)
             content = {"cause": cause} if cause else _record(job, seconds, metrics, self._name)
             if not cause:
-                note_twin(self.folder(job), metrics)
-            name = FAILURE if cause else RECORD
-            files.write_versioned(self.folder(job) / name, content, FORMAT_VERSION)
+                folders.note_twin(self.folder(job), metrics)
+            name = folders.FAILURE if cause else folders.RECORD
+            files.write_versioned(self.folder(job) / name, content, folders.FORMAT_VERSION)
             return cause
 
         return hosts.on_first("a record", record)
