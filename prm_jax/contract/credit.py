@@ -25,9 +25,8 @@ class CreditRules(Rules):
     @rule
     def gives_each_sample_a_finite_reward(self) -> None:
         rewards = np.asarray(self.credit.reward(_rollouts()), float)
-        require(
-            rewards.shape == (_PROBLEMS, _SAMPLES), f"the rewards have the shape {rewards.shape}"
-        )
+        found = f"the rewards have the shape {rewards.shape}"
+        require(rewards.shape == (_PROBLEMS, _SAMPLES), found)
         require(np.isfinite(rewards).all(), "a reward is not finite")
 
     @rule
@@ -38,10 +37,8 @@ class CreditRules(Rules):
     @rule
     def repeats_itself_and_changes_no_input(self) -> None:
         self._advantages(rollouts := _rollouts())
-        unchanged = all(
-            map(np.array_equal, _arrays(rollouts).values(), _arrays(_rollouts()).values())
-        )
-        require(unchanged, "it wrote into the arrays that it was given")
+        unchanged = map(np.array_equal, _arrays(rollouts).values(), _arrays(_rollouts()).values())
+        require(all(unchanged), "it wrote into the arrays that it was given")
         same = np.array_equal(self._advantages(_rollouts()), self.usual)
         require(same, "the same samples got other advantages, so a run would not resume exactly")
 
@@ -52,10 +49,8 @@ class CreditRules(Rules):
             k: np.pad(x, [(0, 0), (0, 0), (0, 3)]) for k, x in arrays.items() if x.ndim == 3
         }
         found = self._advantages(dataclasses.replace(_rollouts(), **wider))[..., :-3]
-        require(
-            np.allclose(found, self.usual),
-            "more padding changed them: use `has_step` and `has_token`",
-        )
+        same = np.allclose(found, self.usual)
+        require(same, "more padding changed them: use `has_step` and `has_token`")
 
     @rule
     def ignores_the_order_of_samples(self) -> None:
@@ -65,10 +60,9 @@ class CreditRules(Rules):
 
     @rule
     def reads_only_what_it_declares(self) -> None:
-        rollouts, credit = _rollouts(), self.credit
-        unread = ["score", "step_scores"] * (not credit.needs) + ["log_ratios"] * (
-            not credit.implicit
-        )
+        rollouts = _rollouts()
+        unread = [] if self.credit.needs else ["score", "step_scores"]
+        unread += [] if self.credit.implicit else ["log_ratios"]
         for name in unread:
             blank = dataclasses.replace(rollouts, **{name: 0 * getattr(rollouts, name)})
             same = np.allclose(self._advantages(blank), self.usual)
