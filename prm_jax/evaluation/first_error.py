@@ -80,8 +80,8 @@ def first_error_metrics(
     unscored step comes first. Give one run, or one a seed. With `minus`, the figures are paired
     differences. Each run may have its own threshold, with those of `minus` last.
     """
-    runs, seeds = paired_runs(solutions, minus)
-    return _estimates(_counts(runs, threshold), seeds)
+    runs, minus_from = paired_runs(solutions, minus)
+    return _estimates(_counts(runs, threshold), minus_from)
 
 
 def processbench_scores(
@@ -93,19 +93,20 @@ def processbench_scores(
 
     That is the mean of their F1s, and not the F1 of all rows together.
     """
-    runs, seeds = paired_runs(solutions, minus)
+    runs, minus_from = paired_runs(solutions, minus)
     if not (names := list(subsets(runs[0]))):
         raise UserError("No row has a ProcessBench `id`, such as gsm8k-0.")
     counts = _counts(runs, threshold, names)
-    scores = {name: _estimates(counts[:, i : i + 1], seeds) for i, name in enumerate(names)}
+    scores = {name: _estimates(counts[:, i : i + 1], minus_from) for i, name in enumerate(names)}
     if len(names) == len(SUBSET_SIZES):
-        scores["mean"] = _estimates(counts, seeds)
+        scores["mean"] = _estimates(counts, minus_from)
     return scores
 
 
 def mean_f1(runs: Runs, thresholds: Sequence[float]) -> Estimate | None:
     """Returns one run's mean F1 over the subsets that it has, or that less a second run's."""
-    return _estimates(_counts(runs, thresholds, list(subsets(runs[0]))), 1).get("f1")
+    counts = _counts(runs, thresholds, list(subsets(runs[0])))
+    return _estimates(counts, 1 if len(runs) > 1 else None).get("f1")
 
 
 def processbench_caveats(solutions: Sequence[Solution]) -> list[str]:
@@ -138,9 +139,9 @@ def _counts(
     return counts
 
 
-def _estimates(counts: np.ndarray, seeds: int) -> dict[str, Estimate]:
-    """Returns each figure's mean over the subsets of `_counts`, less the runs after `seeds`."""
-    counts, is_difference = counts[..., counts.any(axis=(0, 1, 2, 3))], len(counts) > seeds
+def _estimates(counts: np.ndarray, minus_from: int | None) -> dict[str, Estimate]:
+    """Returns each figure's mean over the subsets of `_counts`, or its paired difference."""
+    counts = counts[..., counts.any(axis=(0, 1, 2, 3))]
     with_clean, with_flawed = counts.any(axis=3).sum(axis=3).min(axis=(0, 1))
     supports = {
         "f1": min(with_flawed, with_clean),
@@ -153,11 +154,9 @@ def _estimates(counts: np.ndarray, seeds: int) -> dict[str, Estimate]:
             totals = counts @ weights
             clean, flawed = np.moveaxis(_ratio(totals[:, :, :, 1], totals.sum(axis=3)), 2, 0)
             figures = {"f1": _f1(flawed, clean), "accuracy_flawed": flawed, "accuracy_clean": clean}
-            values = figures[name].mean(axis=1)
-            return values[:seeds] - values[seeds:] if is_difference else values
+            return figures[name].mean(axis=1)
 
-        bounds = (-1.0 if is_difference else 0.0, 1.0)
-        return bootstrap_estimate(statistic, counts.shape[-1], supports[name], bounds)
+        return bootstrap_estimate(statistic, counts.shape[-1], supports[name], minus_from)
 
     return {name: estimate(name) for name, support in supports.items() if support}
 

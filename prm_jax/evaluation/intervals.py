@@ -81,16 +81,23 @@ def accuracy_estimate(values: ArrayLike) -> Estimate:
 
 
 def bootstrap_estimate(
-    statistic: Statistic, problems: int, support: int, bounds: tuple[float, float] = (0.0, 1.0)
+    by_run: Statistic, problems: int, support: int, minus_from: int | None = None
 ) -> Estimate:
-    """Returns the mean over seeds of a statistic that is not a mean over problems.
+    """Returns the mean over seeds of a statistic in [0, 1] that is not a mean over problems.
 
     Problems are reweighted at random (the Bayesian bootstrap) and not redrawn, so that no resample
     lacks a class. Seeds enter through Student's t: resampling three of them covers far too little.
 
     Args:
       support: The number of problems that hold the rarest class which the statistic needs.
+      minus_from: For a paired difference, the index of the first run that is subtracted.
     """
+
+    def statistic(weights: np.ndarray) -> np.ndarray:
+        values = by_run(weights)
+        return values[:minus_from] - values[minus_from:] if minus_from else values
+
+    bounds = (-1.0 if minus_from else 0.0, 1.0)
     by_seed = statistic(np.ones((problems, 1)))[:, 0]
     value, seeds = float(by_seed.mean()), len(by_seed)
     if problems == 1:

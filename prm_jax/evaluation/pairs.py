@@ -26,18 +26,17 @@ def pair_accuracy(runs: OneOrMoreRuns, minus: OneOrMoreRuns | None = None) -> Es
 
 def pair_figures(runs: OneOrMoreRuns, minus: OneOrMoreRuns | None = None) -> dict[str, Any]:
     """Returns `pair_accuracy` and the fewest `pairs` in any run, or nothing if that is 0."""
-    both_sides, seeds = paired_runs(runs, minus)
+    both_sides, minus_from = paired_runs(runs, minus)
     tables, problems = rating_tables(both_sides)
     leads, prefixes, pairs = np.stack([_by_problem(table, problems) for table in tables], axis=1)
     if not (fewest := int(pairs.sum(axis=1).min())):
         return {}
 
     def statistic(weights: np.ndarray) -> np.ndarray:
-        values = np.clip(0.5 + leads @ weights / (2 * prefixes @ weights), 0, 1)
-        return values[:seeds] - values[seeds:] if minus else values
+        return np.clip(0.5 + leads @ weights / (2 * prefixes @ weights), 0, 1)
 
     support = np.count_nonzero(prefixes, axis=1).min()
-    estimate = bootstrap_estimate(statistic, problems, support, (-1.0 if minus else 0.0, 1.0))
+    estimate = bootstrap_estimate(statistic, problems, support, minus_from)
     return {"pair_accuracy": estimate, "pairs": fewest}
 
 

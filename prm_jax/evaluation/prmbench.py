@@ -38,7 +38,7 @@ def prmbench_scores(
     passes if it scores above `threshold`, and is a miss if it has no score. Runs, thresholds and
     `minus` are as in `first_error_metrics`.
     """
-    runs, seeds = paired_runs(solutions, minus)
+    runs, minus_from = paired_runs(solutions, minus)
     counts = _counts(runs, threshold)
 
     def estimate(parts: np.ndarray, classes: Sequence[Sequence[int]]) -> Estimate | None:
@@ -53,11 +53,9 @@ def prmbench_scores(
             # A miss of one class is a false alarm of the other.
             total = 2 * hits + misses.sum(axis=2, keepdims=True)
             f1 = np.divide(2 * hits, total, out=np.zeros_like(hits), where=total > 0)
-            values = np.mean([f1[:, i, own].mean(axis=1) for i, own in enumerate(classes)], axis=0)
-            return values[:seeds] - values[seeds:] if minus else values
+            return np.mean([f1[:, i, own].mean(axis=1) for i, own in enumerate(classes)], axis=0)
 
-        bounds = (-1.0 if minus else 0.0, 1.0)
-        return bootstrap_estimate(statistic, parts.shape[-1], support, bounds)
+        return bootstrap_estimate(statistic, parts.shape[-1], support, minus_from)
 
     def mean_of(names: Sequence[str]) -> Estimate | None:
         classes = [[1] if name == _WITHOUT_ERRORS else [0, 1] for name in names]

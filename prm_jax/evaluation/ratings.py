@@ -94,12 +94,12 @@ def as_runs(solutions: OneOrMoreRuns) -> Runs:
     return cast(Runs, [solutions] if is_one else solutions)
 
 
-def paired_runs(runs: OneOrMoreRuns, minus: OneOrMoreRuns | None) -> tuple[Runs, int]:
-    """Returns the runs of both sides in one list, and how many are those of the first."""
+def paired_runs(runs: OneOrMoreRuns, minus: OneOrMoreRuns | None) -> tuple[Runs, int | None]:
+    """Returns the runs of both sides in one list, and the index at which any of `minus` start."""
     first, second = as_runs(runs), [] if minus is None else as_runs(minus)
     if len(first) != len(second) and min(len(first), len(second)) > 1:
         raise UserError(f"Cannot pair {len(first)} runs with {len(second)}.")
-    return [*first, *second], len(first)
+    return [*first, *second], len(first) if second else None
 
 
 def one_for_each(runs: Runs, threshold: float | Sequence[float]) -> list[float]:

@@ -66,18 +66,17 @@ def reliability(runs: OneOrMoreRuns, bins: int = _BINS) -> list[ReliabilityBin]:
 
 def step_metric(name: str, runs: OneOrMoreRuns, minus: OneOrMoreRuns | None = None) -> Estimate:
     """Returns one of `METRICS`, or with `minus` its paired difference."""
-    both_sides, seeds = paired_runs(runs, minus)
+    both_sides, minus_from = paired_runs(runs, minus)
     tables, problems = rating_tables(both_sides)
     functions = [METRICS[name](table, problems) for table in tables]
 
     def statistic(weights: np.ndarray) -> np.ndarray:
-        values = np.stack([function(weights) for function in functions])
-        return values[:seeds] - values[seeds:] if minus else values
+        return np.stack([function(weights) for function in functions])
 
     support = problems
     if name == "auroc":
         support = min(len(set(t.problem[t.right == side])) for t in tables for side in (0, 1))
-    estimate = bootstrap_estimate(statistic, problems, support, (-1.0 if minus else 0.0, 1.0))
+    estimate = bootstrap_estimate(statistic, problems, support, minus_from)
     if name == "calibration_error" and not minus:
         noise = np.mean([_calibration_noise(table, problems) for table in tables])
         return estimate._replace(low=float(np.clip(estimate.value - noise, 0, estimate.low)))
