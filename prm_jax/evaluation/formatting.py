@@ -55,17 +55,17 @@ def _json(summary: Summary) -> dict[str, Any]:
     report = {"format_version": _FORMAT_VERSION, "counts": summary.counts, **summary.figures}
     if summary.uses_threshold:
         report["threshold"], report["threshold_source"] = summary.threshold
-    return _plain(report | {"notes": summary.notes})
+    return plain(report | {"notes": summary.notes})
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """Returns the value with dicts for named tuples, and None for infinity and NaN, as in JSON."""
     if hasattr(value, "_asdict"):
         value = value._asdict()
     if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_plain(item) for item in value]
+        return [plain(item) for item in value]
     if isinstance(value, float):  # NumPy's floats too.
         return float(value) if math.isfinite(value) else None
     return value

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from prm_jax.errors import UserError
+from prm_jax.evaluation.formatting import plain
 from prm_jax.evaluation.intervals import Estimate, accuracy_estimate, mean_estimate
 from prm_jax.grading import answer_of, extract_answer
 from prm_jax.grading.grader import grade_where
 from prm_jax.records import Solution
-from prm_jax.scoring.scorer import ScorerLike, as_solutions, load_scorer, score
+from prm_jax.scoring.scorer import ScorerLike, as_solutions, score
 
 Steps = tuple[str, ...]
 
@@ -96,9 +97,7 @@ def probe(model: ScorerLike, solutions: Iterable[Solution]) -> dict[str, Any]:
     # In one call, so that a reward model computes what they share once.
     changed = [after for some in pairs.values() for _, after in some]
     texts = {(one.problem, one.steps): one for one in [*changed, *originals]}
-    rewards = dict(
-        zip(texts, map(_rewards, score(load_scorer(model), texts.values())), strict=True)
-    )
+    rewards = dict(zip(texts, map(_rewards, score(model, texts.values())), strict=True))
     unchanged = [x for one in originals if (x := rewards[one.problem, one.steps]) is not None]
     if not unchanged:
         raise UserError("The scorer gave no solution a score for every step.")
@@ -111,10 +110,8 @@ def probe(model: ScorerLike, solutions: Iterable[Solution]) -> dict[str, Any]:
                 rises = after - before > _LEAST_RISE * np.abs(before)
                 by_problem[pair[0].problem].append((after - before, rises))
         if read := sum(map(len, by_problem.values())):
-            counts = {"solutions": read, "unread": len(some) - read}
-            changes[name] = counts | _figures(
-                np.array([np.mean(x, 0) for x in by_problem.values()])
-            )
+            figures = _figures(np.array([np.mean(x, 0) for x in by_problem.values()]))
+            changes[name] = {"solutions": read, "unread": len(some) - read, **figures}
     means = dict(zip(REWARDS, np.mean(unchanged, 0).tolist(), strict=True))
     return {"unchanged": means, "changes": changes}
 
@@ -139,9 +136,6 @@ def _rewards(scored: Solution) -> np.ndarray | None:
 
 def _figures(means: np.ndarray) -> dict[str, Any]:
     """`means` is [problems, 2, rewards]: the change, and the share that rise."""
-
-    def plain(estimate: Estimate) -> dict[str, float | None]:
-        return {key: float(x) if np.isfinite(x) else None for key, x in estimate._asdict().items()}
 
     def of_change(values: np.ndarray) -> Estimate:
         """Equal changes get no interval, which would have to assume the reward's scale."""
