@@ -134,28 +134,28 @@ def _pool(name: str, entries: Sequence[Entry], first_wins_ties: bool) -> Iterato
 
 
 def _processbench(entries: Sequence[Entry], tunes: bool, notes: list[str]) -> Iterator[Figure]:
-    runs = _common_rows(PROCESSBENCH, entries, _id_of, notes)
-    parts = {scorer: first_error.subsets(run) for scorer, run in runs.items()}
-    names = list(next(iter(parts.values())))
-    notes += first_error.processbench_caveats(next(iter(runs.values())))[: len(names)]
+    runs = _common_rows(PROCESSBENCH, entries, lambda row: row.extra.get("id"), notes)
+    first = next(iter(runs.values()))
+    names = list(first_error.subsets(first))
+    notes += first_error.processbench_caveats(first)[: len(names)]
     thresholds = {entry.scorer: entry.summary.threshold.value for entry in entries}
     if tunes and "gsm8k" in names and len(names) > 1:
         thresholds = {
             scorer: first_error.tuned_threshold(run).value for scorer, run in runs.items()
         }
         notes.append("Each scorer's threshold is tuned for F1 on ProcessBench's GSM8K subset.")
-    usable = {scorer: run for scorer, run in runs.items() if not math.isnan(thresholds[scorer])}
+    usable = [scorer for scorer in runs if not math.isnan(thresholds[scorer])]
 
     def f1(*scorers: str) -> Estimate | None:
         return first_error.mean_f1([runs[x] for x in scorers], [thresholds[x] for x in scorers])
 
     is_whole = len(names) == len(first_error.SUBSET_SIZES)
     label = PROCESSBENCH if is_whole else f"{PROCESSBENCH} {'+'.join(names)}"
-    yield from _ranked(label, "F1", list(usable), f1)
+    yield from _ranked(label, "F1", usable, f1)
     for scorer in usable:
         yield Figure("threshold", scorer, "threshold", [thresholds[scorer]])
-    for scorer, subsets in parts.items():
-        for name, rows in subsets.items():
+    for scorer, run in runs.items():
+        for name, rows in first_error.subsets(run).items():
             if auroc := _auroc({scorer: rows}, scorer):
                 yield Figure("auroc", scorer, name, auroc)
 
@@ -232,10 +232,6 @@ def _common_rows(
         ]
         for scorer, rows in held.items()
     }
-
-
-def _id_of(solution: Solution) -> object:
-    return solution.extra.get("id")
 
 
 def _text_of(solution: Solution) -> object:

@@ -93,7 +93,10 @@ class Summary:
                 if "f1" not in found:
                     self.notes.append("No F1: it needs both flawed and clean solutions.")
             self.add_processbench(runs, thresholds, minus)
-            self._add_prmbench(runs, thresholds, minus)
+            if any(map(prmbench.category_of, runs[0])):
+                with self.attempt("prmbench"):
+                    self.figures["prmbench"] = prmbench.prmbench_scores(runs, thresholds, minus)
+                    self.notes += [] if minus else prmbench.prmbench_caveats(runs[0])
         for name in steps.METRICS:
             with self.attempt("steps"):
                 estimate = steps.step_metric(name, runs, minus)
@@ -110,12 +113,6 @@ class Summary:
                 scores = first_error.processbench_scores(runs, thresholds, minus)
                 self.figures["processbench"] = scores
             self.notes += [] if minus else first_error.processbench_caveats(runs[0])
-
-    def _add_prmbench(self, runs: Runs, thresholds: Sequence[float], minus: Runs | None) -> None:
-        if any(map(prmbench.category_of, runs[0])):
-            with self.attempt("prmbench"):
-                self.figures["prmbench"] = prmbench.prmbench_scores(runs, thresholds, minus)
-                self.notes += [] if minus else prmbench.prmbench_caveats(runs[0])
 
     def add_accuracies(self, estimate: Callable[[np.ndarray], Estimate]) -> None:
         """Turns `accuracies` into figures: on all problems, and by quintile of `pass_rates`."""
