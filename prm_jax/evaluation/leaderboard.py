@@ -129,8 +129,9 @@ def _pool(name: str, entries: Sequence[Entry], first_wins_ties: bool) -> Iterato
                 yield Figure("lead", scorer, f"{name}: less {column}", lead)
     for entry in entries:
         for aggregate, scores in entry.by_aggregate.items():
-            estimate = accuracy_estimate(accuracies(entry.summary, scores))
-            yield Figure("aggregate", entry.scorer, f"{name}: {aggregate}", estimate)
+            if not np.isnan(scores).all():  # Step scores that stop at the labels rank nothing.
+                estimate = accuracy_estimate(accuracies(entry.summary, scores))
+                yield Figure("aggregate", entry.scorer, f"{name}: {aggregate}", estimate)
 
 
 def _processbench(entries: Sequence[Entry], tunes: bool, notes: list[str]) -> Iterator[Figure]:
