@@ -77,7 +77,7 @@ class Client:
     ) -> T:
         """Posts `body`, or gets `path` if there is none, and returns `parse` of the reply's JSON.
 
-        A fault that may pass is retried, and so is a reply for which `parse` raises an error.
+        A fault that may pass is retried, and so is a reply that `parse` finds malformed.
         """
         import openai
 
@@ -102,6 +102,8 @@ class Client:
                     return parse(response.json())
                 except NoAnswerError as error:
                     cause, is_unanswered = str(error), True
+                except UserError:  # Asking again would not help.
+                    raise
                 except (ValueError, LookupError, TypeError, AttributeError):
                     cause = f"a malformed reply: {response.text}"
             cause = self.quote(cause)

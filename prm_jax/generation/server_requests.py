@@ -35,10 +35,6 @@ class _DeclinedError(Exception):
     """The model wrote no answer. Another seed may give one, and can be tried at once."""
 
 
-class _NoProbabilitiesError(Exception):
-    """A reply lacks the probabilities that were asked for. Asking again would not help."""
-
-
 class Requester:
     """Retries a request until it has an answer. Threads share one of these.
 
@@ -70,8 +66,6 @@ class Requester:
             body = self._fields.complete(request)
             try:
                 return self._client.request(_path(body), body, functools.partial(_parse, body))
-            except _NoProbabilitiesError:
-                raise UserError(server_fields.NO_PROBABILITIES) from None
             except ServerError as error:
                 return self._after_server_error(body, error)
             except BadRequestError as error:
@@ -171,7 +165,7 @@ def _verdict(choice: Any) -> Verdict:
             return Verdict.among(top.items())
         case {"content": []} | {"top_logprobs": []}:  # The one token ended the reply.
             return Verdict(0, 0)
-    raise _NoProbabilitiesError
+    raise UserError(server_fields.NO_PROBABILITIES)
 
 
 def _parse(body: Body, reply: Any) -> Answer:

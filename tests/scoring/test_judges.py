@@ -182,6 +182,13 @@ def test_a_rationale_comes_before_each_verdict_and_votes_are_averaged(server):
     assert turns[1:] == ["It is 12.", "Is step 1 right? Answer Yes or No."]
 
 
+def test_a_server_that_comes_back_without_probabilities_is_named(server):
+    server.faults = [lambda handler: handler.send(500, b"down")]
+    judge = prm_jax.load_judge(in_turn(server, "Yes", "Yes"), JudgeSettings("yes_no"))
+    with pytest.raises(UserError, match="Use the kind `critic`"):
+        judge.score([OTHER])
+
+
 def test_a_server_without_probabilities_is_named_and_one_without_a_switch_works(server):
     judge = prm_jax.load_judge(in_turn(server, "Yes"), JudgeSettings("yes_no"))
     with pytest.raises(UserError, match="Use the kind `critic`"):
