@@ -5,21 +5,20 @@ import functools
 import math
 import time
 from collections.abc import Iterator, Sequence
-from typing import Literal, get_args
+from typing import Literal
 
 from prm_jax.data.chat_template import Thinking
 from prm_jax.data.rendering import Renderer
-from prm_jax.errors import UserError, unknown_name
+from prm_jax.errors import UserError
 from prm_jax.generation.answers import Answer
 from prm_jax.generation.batching import Request, decode
 from prm_jax.generation.choice import TokenChoice
 from prm_jax.generation.end_tokens import end_ids
 from prm_jax.generation.prompts import NEXT_PROBLEM, ChatPrompts, PlainPrompts, Prompts
+from prm_jax.model.checks import check_fields
 from prm_jax.model.model import Model
 from prm_jax.records import Solution
 from prm_jax.system.bars import progress_bar
-
-Prompt = Literal["auto", "chat", "plain"]
 
 _UNSAVED_SECONDS = 10  # A slow model can take an hour for a whole batch, which a stop would lose.
 
@@ -45,18 +44,15 @@ class SampleSettings:
     max_tokens: int = 1024
     batch_size: int = dataclasses.field(default=64, compare=False)
     top_k: int = 0
-    prompt: Prompt = "auto"
+    prompt: Literal["auto", "chat", "plain"] = "auto"
     thinking: Thinking = "auto"
 
     def __post_init__(self) -> None:
+        check_fields(self)
         if not 0 <= self.temperature < math.inf or not 0 < self.top_p <= 1:
             raise UserError(f"temperature must be 0 or more, and top_p within (0, 1]: {self}.")
         if min(self.max_tokens, self.batch_size) < 1 or self.top_k < 0:
             raise UserError(f"max_tokens and batch_size must be positive, top_k 0 or more: {self}.")
-        if self.prompt not in get_args(Prompt):
-            raise unknown_name("prompt", self.prompt, get_args(Prompt))
-        if self.thinking not in get_args(Thinking):
-            raise unknown_name("value of thinking", str(self.thinking), get_args(Thinking))
 
     @property
     def unused(self) -> tuple[str, ...]:

@@ -4,12 +4,11 @@ import dataclasses
 import math
 import re
 import urllib.parse
-from typing import Literal, get_args
+from typing import Literal
 
 from prm_jax.client import is_http
-from prm_jax.errors import UserError, unknown_name
-
-Endpoint = Literal["chat", "completions"]
+from prm_jax.errors import UserError
+from prm_jax.model.checks import check_fields
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,7 +31,7 @@ class ServerSettings:
 
     url: str = ""
     model: str = ""
-    endpoint: Endpoint = "chat"
+    endpoint: Literal["chat", "completions"] = "chat"
     delimiter: str = "\n\n"
     prefill: bool = True
     key_variable: str = dataclasses.field(default="PRM_JAX_API_KEY", compare=False)
@@ -52,8 +51,7 @@ class ServerSettings:
             )
         if self.url and not is_http(self.url):
             raise UserError("A server's URL must look like http://HOST:PORT/v1, or with https.")
-        if self.endpoint not in get_args(Endpoint):
-            raise unknown_name("endpoint", self.endpoint, get_args(Endpoint))
+        check_fields(self)
         if not self.delimiter:
             raise UserError("A server's delimiter cannot be empty.")
         if self.concurrency < 1 or not 0 < self.timeout < math.inf:

@@ -1,17 +1,14 @@
 """Which beams a search extends. Beam search is one tree of N beams, and DVTS N/M trees of M."""
 
 import dataclasses
-import typing
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
-from prm_jax.aggregates import AGGREGATES, aggregate
+from prm_jax.aggregates import aggregate
 from prm_jax.data import limits
-from prm_jax.errors import UserError, unknown_name
+from prm_jax.errors import UserError
+from prm_jax.model.checks import check_fields
 from prm_jax.records import Solution
-
-Method = Literal["beam", "dvts"]
-METHODS = typing.get_args(Method)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,7 +24,7 @@ class SearchSettings:
       prefix_score: How an open beam's step scores become the score that ranks it.
     """
 
-    method: Method = "beam"
+    method: Literal["beam", "dvts"] = "beam"
     n: int = 16
     width: int = 4
     max_steps: int = 40
@@ -35,12 +32,9 @@ class SearchSettings:
     prefix_score: Literal["product", "minimum", "mean", "last"] = "last"
 
     def __post_init__(self) -> None:
-        if self.method not in METHODS:
-            raise unknown_name("method", self.method, METHODS)
-        if self.prefix_score not in AGGREGATES:
-            raise unknown_name("prefix score", self.prefix_score, AGGREGATES)
+        check_fields(self)
         for name in ("n", "width", "max_steps", "max_step_tokens"):
-            if not isinstance(value := getattr(self, name), int) or value < 1:
+            if (value := getattr(self, name)) < 1:
                 raise UserError(f"{name} must be a whole number above 0, not {value!r}.")
         limits.CANDIDATES.check(self.n, f"n={self.n:,}")
         if self.n % self.width:

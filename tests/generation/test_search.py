@@ -91,7 +91,7 @@ def test_beams_still_open_in_the_last_round_are_unfinished():
 
 @pytest.mark.parametrize("bad", [{"n": 6}, {"width": 0}, {"method": "mcts"}, {"prefix_score": "x"}])
 def test_impossible_settings_are_refused(bad):
-    with pytest.raises(UserError, match=next(iter(bad)).replace("_", " ")):
+    with pytest.raises(UserError, match=next(iter(bad))):
         SearchSettings(**bad)
 
 
