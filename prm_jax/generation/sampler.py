@@ -82,9 +82,6 @@ def check_room(model: Model, prompt: int, settings: SampleSettings) -> None:
 
 def prompts_for(model: Model, settings: SampleSettings, examples: Sequence[Solution]) -> Prompts:
     """Returns the way in which `settings.prompt` poses a problem to the model."""
-    for example in examples:
-        if not example.steps:
-            raise example.error("an example needs a worked solution, and this one has no steps")
     if settings.prompt == "chat":
         return ChatPrompts(model.renderer, examples, settings.thinking)
     if settings.thinking == "on":
@@ -104,8 +101,6 @@ def draw(
     An answer ends at an end token or after the tokens `stop`. It is cut off at `max_tokens`, or
     where the model's context ends.
     """
-    if not requests:
-        return
     check_room(model, max(len(request.prompt) for request in requests), settings)
     ends, context = end_ids(model.renderer), model.decoder.architecture.max_positions
     room = [context - len(request.prompt) for request in requests]

@@ -208,8 +208,6 @@ def as_solutions(solutions: Iterable[Solution]) -> list[Solution]:
     rows = list(solutions) if isinstance(solutions, Iterable) else None
     if rows is None or not all(isinstance(row, Solution) for row in rows):
         raise UserError("`solutions` must be a list of Solution, such as prm_jax.read returns.")
-    if any(isinstance(row.steps, str) for row in rows):
-        raise UserError("A solution's `steps` must be a sequence of texts, not one text.")
     return rows
 
 
