@@ -107,7 +107,7 @@ class HeadScorer:
             raise UserError("This model has no reward head.")
         # A pool repeats its likeliest solutions many times.
         distinct = {(one.problem, *one.steps): one for one in solutions}
-        logits = _step_logits(self.model, list(distinct.values()), self.settings, self.held)
+        logits = self._step_logits(list(distinct.values()))
         found = ((readout.step_scores(x), readout.step_uncertainty(x)) for x in logits)
         by_text = dict(zip(distinct, found, strict=True))
         scored = [self._scored(one, *by_text[one.problem, *one.steps]) for one in solutions]
@@ -120,6 +120,27 @@ class HeadScorer:
         if empty := sum(not solution.steps for solution in scored):
             _log.warning(f"{empty} of {len(scored)} solutions have no steps, and score 0.")
         return scored
+
+    def _step_logits(self, solutions: Sequence[Solution]) -> list[np.ndarray]:
+        """Returns each solution's logits, [steps, classes], for the steps within the limit."""
+        model, settings = self.model, self.settings
+        assert model.readout is not None
+        logits = [np.zeros((0, len(model.readout.classes)), np.float32)] * len(solutions)
+        if self.held:
+            rendered = [model.renderer.render(one).cut(settings.limit(model)) for one in solutions]
+            parts = iter([dict(enumerate(self.held.logits(rendered)))])
+        elif model.states:
+            parts = _from_states(model, solutions, settings)
+        else:
+            parts = compute(model, plan(model, solutions, settings))
+        with progress_bar("scoring", total=len(solutions)) as progress:
+            for outputs in parts:
+                for index, values in outputs.items():
+                    if not np.isfinite(values).all():
+                        raise solutions[index].error("the model's output is not finite")
+                    logits[index] = values
+                progress.update(len(outputs))
+        return logits
 
     def _scored(
         self, solution: Solution, scores: np.ndarray, uncertainty: np.ndarray | None
@@ -209,32 +230,6 @@ def as_solutions(solutions: Iterable[Solution]) -> list[Solution]:
     if rows is None or not all(isinstance(row, Solution) for row in rows):
         raise UserError("`solutions` must be a list of Solution, such as prm_jax.read returns.")
     return rows
-
-
-def _step_logits(
-    model: Model,
-    solutions: Sequence[Solution],
-    settings: ScoreSettings,
-    held: HeldSteps | None = None,
-) -> list[np.ndarray]:
-    """Returns each solution's logits, [steps, classes], for the steps within the length limit."""
-    assert model.readout is not None
-    logits = [np.zeros((0, len(model.readout.classes)), np.float32)] * len(solutions)
-    if held:
-        rendered = [model.renderer.render(one).cut(settings.limit(model)) for one in solutions]
-        parts = iter([dict(enumerate(held.logits(rendered)))])
-    elif model.states:
-        parts = _from_states(model, solutions, settings)
-    else:
-        parts = compute(model, plan(model, solutions, settings))
-    with progress_bar("scoring", total=len(solutions)) as progress:
-        for outputs in parts:
-            for index, values in outputs.items():
-                if not np.isfinite(values).all():
-                    raise solutions[index].error("the model's output is not finite")
-                logits[index] = values
-            progress.update(len(outputs))
-    return logits
 
 
 def plan(model: Model, solutions: Sequence[Solution], settings: ScoreSettings) -> list[Batch]:
