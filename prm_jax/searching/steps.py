@@ -7,10 +7,9 @@ import numpy as np
 
 from prm_jax.generation import decoding
 from prm_jax.generation.decoding import NO_TOKEN, Start
-from prm_jax.generation.end_tokens import ENDED, end_ids
+from prm_jax.generation.end_tokens import ENDED, end_ids, step_automaton
 from prm_jax.generation.sampler import SampleSettings
 from prm_jax.model.model import Model
-from prm_jax.searching.delimiter import step_automaton
 from prm_jax.searching.selection import Beam, SearchSettings
 from prm_jax.system import allocator
 

@@ -9,13 +9,12 @@ from prm_jax.data.packing import Tokens
 from prm_jax.data.rendering import Renderer, Template
 from prm_jax.errors import UserError
 from prm_jax.generation import decoding
-from prm_jax.generation.end_tokens import ENDED
+from prm_jax.generation.end_tokens import ENDED, step_automaton
 from prm_jax.generation.sampler import SampleSettings
 from prm_jax.model.folder import save_model
 from prm_jax.model.readout import Readout
 from prm_jax.records import Problem, Solution
 from prm_jax.scoring.scorer import ScoreSettings, score
-from prm_jax.searching.delimiter import step_automaton
 from prm_jax.searching.search import search
 from prm_jax.searching.selection import Beam, SearchSettings, run_rounds
 from prm_jax.searching.steps import LocalBeams
