@@ -70,8 +70,7 @@ class CachedGenerator(abc.ABC):
 
     def decisions(self, chats: Sequence[Sequence[str]]) -> list[Answer | None]:
         """Returns the `Verdict` that follows each chat, as an answer, or None if it failed."""
-        answers = self._answers(list(map(self._to_decide, chats)), 1, 0, greedy=True)
-        return [some[0] if some else None for some in answers]
+        return self._one_each(list(map(self._to_decide, chats)), 0, greedy=True)
 
     @property
     @abc.abstractmethod
@@ -101,6 +100,12 @@ class CachedGenerator(abc.ABC):
     def _is_answer(self, request: Any, answer: Answer) -> bool:
         """Returns whether a cached answer is valid for this request."""
         return True
+
+    def _one_each(
+        self, requests: list[Any], seed: int, greedy: bool = False
+    ) -> list[Answer | None]:
+        answers = self._answers(requests, 1, seed, greedy, tells_of_cuts=False)
+        return [some[0] if some else None for some in answers]
 
     def _answers(
         self, requests: list[Any], count: int, seed: int, greedy: bool, tells_of_cuts: bool = True

@@ -48,6 +48,7 @@ class ServerGenerator(CachedGenerator):
             raise UserError("There is no default server: give its URL.")
         super().__init__(cache)
         self._server, self._examples, self._fields = server, examples, Fields()
+        self.max_tokens = settings.max_tokens
         self.samples_at_once = max(settings.batch_size, server.concurrency)
         self._delimiter = unescape(server.delimiter)
         self._choice: Body = {
@@ -63,10 +64,6 @@ class ServerGenerator(CachedGenerator):
             self._choice["chat_template_kwargs"] = chat_template.template_variables(
                 settings.thinking
             )
-
-    @property
-    def max_tokens(self) -> int:
-        return self._choice["max_tokens"]
 
     def next_steps(
         self, starts: Sequence[Solution], limits: Sequence[int], seed: int
@@ -86,10 +83,6 @@ class ServerGenerator(CachedGenerator):
         """
         more = {"max_tokens": _TOKENS_TO_END, MAY_END: True}
         return self._one_each([self._prompt(x, is_closed=False) | more for x in starts], seed)
-
-    def _one_each(self, requests: list[Body], seed: int) -> list[Answer | None]:
-        answers = self._answers(requests, 1, seed, greedy=False, tells_of_cuts=False)
-        return [some[0] if some else None for some in answers]
 
     @property
     def identity(self) -> Any:
