@@ -58,40 +58,35 @@ def run(
     stop: threading.Event | None = None,
 ) -> None:
     """Serves until a signal comes, or `stop` is set. Callers know the scorer as `model`."""
-    asyncio.run(_run(scorer, listener, settings, model, stop or threading.Event()))
-
-
-async def _run(
-    scorer: Scorer,
-    listener: socket.socket,
-    settings: ServeSettings,
-    model: str,
-    stop: threading.Event,
-) -> None:
     from aiohttp import web
 
     from prm_jax.serving.app import Service
 
     characters = settings.batch_characters or _CHARACTERS_A_BATCH_TOKEN * usual_batch_tokens()
     batches = Batches(scorer, settings.gather, characters)
-    service, scoring = Service(batches, settings, model, client.token()), batches.run()
-    runner = web.AppRunner(service.app, handler_cancellation=True, access_log=None)
-    await runner.setup()
-    loop, worker = asyncio.get_running_loop(), asyncio.create_task(scoring)
-    is_main = threading.current_thread() is threading.main_thread()
-    for number in (signal.SIGINT, signal.SIGTERM) if is_main else ():
-        loop.add_signal_handler(number, stop.set)
-    await web.SockSite(runner, listener, backlog=_BACKLOG).start()
-    host, port = listener.getsockname()[:2]
-    print(f"Serving at http://{f'[{host}]' if ':' in host else host}:{port}", flush=True)
-    while not stop.is_set():
-        await asyncio.sleep(0.05)
-    service.is_stopping = True
-    if service.in_hand:
-        _log.info(f"Finishing {service.in_hand:,} requests. Ctrl-C drops them.")
-    if is_main:
-        loop.remove_signal_handler(signal.SIGINT)
-    while service.in_hand:
-        await asyncio.sleep(0.05)
-    await runner.cleanup()
-    worker.cancel()
+    service = Service(batches, settings, model, client.token())
+    stopped = stop or threading.Event()
+
+    async def serve_until_stopped() -> None:
+        runner = web.AppRunner(service.app, handler_cancellation=True, access_log=None)
+        await runner.setup()
+        loop, worker = asyncio.get_running_loop(), asyncio.create_task(batches.run())
+        is_main = threading.current_thread() is threading.main_thread()
+        for number in (signal.SIGINT, signal.SIGTERM) if is_main else ():
+            loop.add_signal_handler(number, stopped.set)
+        await web.SockSite(runner, listener, backlog=_BACKLOG).start()
+        host, port = listener.getsockname()[:2]
+        print(f"Serving at http://{f'[{host}]' if ':' in host else host}:{port}", flush=True)
+        while not stopped.is_set():
+            await asyncio.sleep(0.05)
+        service.is_stopping = True
+        if service.in_hand:
+            _log.info(f"Finishing {service.in_hand:,} requests. Ctrl-C drops them.")
+        if is_main:
+            loop.remove_signal_handler(signal.SIGINT)
+        while service.in_hand:
+            await asyncio.sleep(0.05)
+        await runner.cleanup()
+        worker.cancel()
+
+    asyncio.run(serve_until_stopped())
