@@ -35,7 +35,6 @@ _USER_TURNS = [
         ("[INST]", "[/INST]"),
     ]
 ]
-SPECIAL_TOKEN = re.compile(r"<[|｜][\w▁]+[|｜]>|<(?:start|end)_of_turn>|<[be]os>|</?s>")
 
 
 class ScoredTokens(NamedTuple):

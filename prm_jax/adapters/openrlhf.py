@@ -5,9 +5,10 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from prm_jax.adapters import SPECIAL_TOKEN, Reward
+from prm_jax.adapters import Reward
 from prm_jax.errors import UserError
 
+_SPECIAL_TOKEN = re.compile(r"<[|｜][\w▁]+[|｜]>|<(?:start|end)_of_turn>|<[be]os>|</?s>")
 _reward = functools.cache(Reward)
 
 
@@ -30,4 +31,4 @@ def _reply(query: str, prompt: str) -> str:
         prompt = found[0]
     if not query.startswith(prompt):
         raise UserError("A query does not begin with its prompt. Was the prompt cut to a limit?")
-    return SPECIAL_TOKEN.sub("", query[len(prompt) :])
+    return _SPECIAL_TOKEN.sub("", query[len(prompt) :])
