@@ -46,18 +46,16 @@ class Judge:
 
     def score(self, solutions: Sequence[Solution]) -> list[Solution]:
         is_critic = self.settings.kind == "critic"
-        texts = [
-            [Solution(one.problem, one.steps[:end]) for end in ends if end]
-            for one in solutions
-            for ends in [[len(one.steps)] if is_critic else range(len(one.steps) + 1)]
-        ]
-        distinct = {(one.problem, one.steps): one for some in texts for one in some}
+        texts = []  # A critic reads a whole solution, and a yes_no judge each of its prefixes.
+        for one in solutions:
+            ends = [len(one.steps)] if is_critic else range(len(one.steps) + 1)
+            texts.append([(one.problem, tuple(one.steps[:end])) for end in ends if end])
+        distinct = {text: Solution(*text) for some in texts for text in some}
         found = (self._critiques if is_critic else self._yes_or_no)(list(distinct.values()))
         findings = dict(zip(distinct, found, strict=True))
         unpaid = {key: finding.tokens for key, finding in findings.items()}
         scored = []
-        for solution, some in zip(solutions, texts, strict=True):
-            keys = [(one.problem, one.steps) for one in some]
+        for solution, keys in zip(solutions, texts, strict=True):
             tokens = sum(unpaid.pop(key, 0) for key in keys)
             scored.append(self._scored(solution, [findings[key] for key in keys], tokens))
         if unread := sum("unreadable" in one.extra for one in scored):

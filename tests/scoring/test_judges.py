@@ -182,6 +182,11 @@ def test_a_rationale_comes_before_each_verdict_and_votes_are_averaged(server):
     assert turns[1:] == ["It is 12.", "Is step 1 right? Answer Yes or No."]
 
 
+def test_steps_may_be_a_list_as_for_a_reward_model(server):
+    judge = prm_jax.load_judge(in_turn(server, "First wrong step: 2"))
+    assert prm_jax.score(judge, [Solution("P", ["a", "b"])])[0].step_scores == (1, 0)
+
+
 def test_a_server_that_comes_back_without_probabilities_is_named(server):
     server.faults = [lambda handler: handler.send(500, b"down")]
     judge = prm_jax.load_judge(in_turn(server, "Yes", "Yes"), JudgeSettings("yes_no"))
