@@ -3,13 +3,13 @@
 import dataclasses
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
-from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding
+from jax.sharding import AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from prm_jax.errors import UserError, unknown_name
@@ -111,7 +111,8 @@ class Runtime:
         devices = jax.devices()[: math.prod(shape)]
         if len({device.process_index for device in devices}) < jax.process_count():
             raise UserError(f"A mesh of {shape} leaves a host without a device. Make one size -1.")
-        return cls(make_mesh(shape, devices), dtype, attention, settings.remat)
+        mesh = jax.make_mesh(shape, (*ROW_AXES, "tensor"), (AxisType.Auto,) * 3, devices=devices)
+        return cls(mesh, dtype, attention, settings.remat)
 
     @property
     def is_on_cpu(self) -> bool:
@@ -192,15 +193,6 @@ class Runtime:
     def split_rows(self, x: jax.Array) -> jax.Array:
         """Keeps activations split by row, so that FSDP gathers weights and not activations."""
         return jax.lax.with_sharding_constraint(x, self.sharding(ROW_AXES))
-
-
-def make_mesh(shape: tuple[int, ...], devices: Sequence[Any] | None = None) -> Any:
-    """Returns a mesh with `shape` devices along the data, fsdp and tensor axes.
-
-    Without `devices` it is abstract, which is enough to trace a function and size its arrays.
-    """
-    axes = ((*ROW_AXES, "tensor"), (AxisType.Auto,) * 3)
-    return jax.make_mesh(shape, *axes, devices=devices) if devices else AbstractMesh(shape, *axes)
 
 
 def _from_host(array: Any, sharding: NamedSharding) -> jax.Array:
