@@ -135,10 +135,8 @@ def reward_outputs(
     if readout.reads_means:
         assert spans is not None
         hidden = decoder.hidden(params, tokens).astype(jnp.float32)
-        states = step_means(hidden, tokens, at, spans)
-        if readout.pooling == "both":
-            at_delimiter = jnp.take_along_axis(hidden, jnp.asarray(at)[..., None], axis=1)
-            states = jnp.concatenate([at_delimiter, states], -1)
+        at_delimiter, mean = step_states(hidden, tokens, at, spans)
+        states = jnp.concatenate([at_delimiter, mean], -1) if readout.pooling == "both" else mean
     else:
         states = decoder.hidden(params, tokens, at).astype(jnp.float32)
     return head_outputs(readout, params, states)
@@ -181,14 +179,15 @@ def _scaled(readout: Readout, outputs: BxNxC) -> BxNxC:
     return outputs if readout.scale == 1 else readout.scale * outputs
 
 
-def step_means(hidden: BxLxD, tokens: Tokens, at: BxN, spans: BxN) -> BxNxD:
-    """Returns the mean of the last `spans` states on the path to each index in `at`."""
+def step_states(hidden: BxLxD, tokens: Tokens, at: BxN, spans: BxN) -> tuple[BxNxD, BxNxD]:
+    """Returns the state at each index in `at`, and the mean of the last `spans` on its path."""
     # A step's tokens need not be neighbours in the row: it can begin as another step does.
     ends, positions = jnp.asarray(at)[..., None], jnp.asarray(tokens.positions)
     on_path = (jnp.arange(hidden.shape[1]) <= ends) & (ends < tokens.visible_until[:, None])
     before = jnp.take_along_axis(positions, at, axis=1) - spans
     within = (on_path & (positions[:, None] > before[..., None])).astype(hidden.dtype)
-    return jnp.matmul(within, hidden, precision="highest") / jnp.maximum(spans, 1)[..., None]
+    mean = jnp.matmul(within, hidden, precision="highest") / jnp.maximum(spans, 1)[..., None]
+    return jnp.take_along_axis(hidden, ends, axis=1), mean
 
 
 def log_ratios(decoder: Decoder, params: Params, tokens: Tokens, at: BxN) -> BxN:

@@ -25,7 +25,7 @@ from prm_jax.data.rendering import Rendered
 from prm_jax.errors import UserError
 from prm_jax.model import passes
 from prm_jax.model.decoder import Decoder, Params
-from prm_jax.model.heads import step_means
+from prm_jax.model.heads import step_states
 from prm_jax.model.model import Model
 from prm_jax.model.runtime import Runtime
 from prm_jax.model.shapes import BxN
@@ -210,13 +210,9 @@ def _step_states(
     decoder: Decoder, layers: tuple[int, ...], params: Params, tokens: Tokens, at: BxN, spans: BxN
 ) -> Array:
     """Returns [rows, reads, layers, poolings, width]. One pass gives all for the price of one."""
-
-    def pooled(hidden: Array) -> Array:
-        at_delimiter = jnp.take_along_axis(hidden, at[..., None], axis=1)
-        return jnp.stack([at_delimiter, step_means(hidden, tokens, at, spans)], axis=2)
-
     by_layer = decoder.hidden_after(params, tokens, layers)
-    return jnp.stack([pooled(x.astype(jnp.float32)) for x in by_layer], axis=2)
+    pooled = (step_states(hidden.astype(jnp.float32), tokens, at, spans) for hidden in by_layer)
+    return jnp.stack([jnp.stack(poolings, axis=2) for poolings in pooled], axis=2)
 
 
 def _keys(rendered: Sequence[Rendered]) -> list[list[bytes]]:
