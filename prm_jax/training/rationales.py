@@ -5,13 +5,13 @@ label of the step before it. So the later steps never see it, and can be scored 
 """
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
 from prm_jax.data.corpus import Corpus, Selection
-from prm_jax.data.packing import AnyArray, Row, Tokens
+from prm_jax.data.packing import Row
 from prm_jax.data.rendering import Renderer
 from prm_jax.model import heads
 from prm_jax.model.decoder import Params
@@ -20,35 +20,19 @@ from prm_jax.records import Solution
 from prm_jax.supervision import Supervision
 from prm_jax.training.batches import Examples
 from prm_jax.training.language import written_loss
-from prm_jax.training.reward import RewardLoss
+from prm_jax.training.reward import RewardBatch, RewardLoss
 from prm_jax.training.update import named_sums
 
 CUE = "Check:"
-
-
-class RationaleBatch(NamedTuple):
-    """A `RewardBatch`, with the weights of a `LanguageBatch` for the rationales' tokens."""
-
-    tokens: Tokens
-    reads: AnyArray
-    read_of: AnyArray
-    target: AnyArray
-    weight: AnyArray
-    ends_step: AnyArray
-    spans: None
-    group: None
-    parent: AnyArray
-    token_weight: AnyArray
 
 
 @dataclasses.dataclass(frozen=True)
 class RationaleLoss(RewardLoss):
     """The loss on the verdicts, plus each rationale's mean loss a token, from one pass."""
 
-    def __call__(self, params: Params, batch: Any) -> tuple[Scalar, Any]:
-        if not isinstance(batch, RationaleBatch):  # Held-out solutions may have no rationale.
-            sums = named_sums(super().__call__(params, batch))
-            return sums.pop("loss"), sums
+    def __call__(self, params: Params, batch: RewardBatch) -> Scalar | tuple[Scalar, Any]:
+        if batch.token_weight is None:  # Held-out solutions may have no rationale.
+            return super().__call__(params, batch)
         at = jnp.concatenate([batch.reads, batch.parent], 1)
         hidden = self.decoder.hidden(params, batch.tokens, at)
         asked, parents = jnp.split(hidden, [batch.reads.shape[1]], 1)
@@ -70,9 +54,10 @@ def rationale_prompt(renderer: Renderer, prefix: Solution) -> np.ndarray:
 
 def with_branches(corpus: Corpus, supervision: Supervision) -> Corpus:
     """Returns the corpus, and after it a branch for each trained step that has a rationale."""
+    if not supervision.rationales:
+        return corpus
     branches = []
-    for one in corpus.read("rationales") if supervision.rationales else ():
-        assert supervision.rationales
+    for one in corpus.read("rationales"):
         for step, text in enumerate(supervision.rationales(one)):
             if text and text.strip() and one.labels and supervision.targets(one).weight[step]:
                 prefix = Solution(one.problem, one.steps[: step + 1], origin=one.origin)
@@ -87,14 +72,14 @@ def with_branches(corpus: Corpus, supervision: Supervision) -> Corpus:
 
 
 def with_token_weights(examples: Examples, first_branch: int, renderer: Renderer) -> Examples:
-    """Returns the examples as `RationaleBatch`es. Branches begin at that index of the corpus."""
+    """Adds the weights of the rationales' tokens. Branches begin at that index of the corpus."""
     packing, prefix = examples.packing, Solution("P", ("S",))
     assert isinstance(packing.rendered, Selection)
     is_branch = packing.rendered.indices >= first_branch
     # The cue is not taught: its first token stands where the verdict without a rationale does.
     cue = len(rationale_prompt(renderer, prefix)) - len(renderer.render(prefix))
 
-    def arrays(row: Row, length: int = packing.length) -> RationaleBatch:
+    def arrays(row: Row, length: int = packing.length) -> RewardBatch:
         batch = examples.arrays(row, length)
         parent, weight = np.zeros(length, np.int32), np.zeros(length, np.float32)
         for slot, path in enumerate(packing.lay_out(row, length)[1]):
@@ -102,6 +87,6 @@ def with_token_weights(examples: Examples, first_branch: int, renderer: Renderer
             if is_branch[index := row[slot].solution] and batch.weight[slot].any():
                 written = path[cue - packing.rendered[index].step_lengths[-1] :]
                 weight[written] += batch.weight[slot].sum() / len(written)
-        return RationaleBatch._make([*batch, parent, weight])
+        return batch._replace(parent=parent, token_weight=weight)
 
     return dataclasses.replace(examples, arrays=arrays)

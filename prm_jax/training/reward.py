@@ -39,6 +39,8 @@ class RewardBatch(NamedTuple):
     ends_step: AnyArray  # [rows, solutions, positions]
     spans: AnyArray = None  # [rows, reads]: the length of each step, if the head reads its mean.
     group: AnyArray = None  # [rows, solutions], if the loss compares solutions.
+    parent: AnyArray = None  # [rows, length]: as in a `LanguageBatch`, if there are rationales.
+    token_weight: AnyArray = None  # [rows, length]: the weight of each token of a rationale.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,11 +55,8 @@ class RewardLoss:
 
     def supervised(self, params: Params, outputs: BxNxC, batch: Any) -> Any:
         """Returns the supervision's loss on the head's outputs, with any penalty on its weights."""
-        by_row, loss, head = (
-            _by_row(outputs, batch),
-            self.supervision.loss,
-            self.supervision.readout.head,
-        )
+        loss, head = self.supervision.loss, self.supervision.readout.head
+        by_row = _by_row(outputs, batch)
         if self.supervision.compares:  # Row by row, so that pairs stay few and on one device.
             result = jax.tree.map(lambda x: x.sum(0), jax.vmap(loss)(by_row))
         else:
