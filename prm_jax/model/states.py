@@ -79,9 +79,11 @@ class StoredStates:
         if missing():
             with self._locked(keys):
                 if wanted := missing():  # The lock's last holder may have computed them.
-                    parts = [rendered[i] for i in wanted], [keys[i] for i in wanted]
+                    some = [rendered[i] for i in wanted]
+                    limit = max(model.decoder.architecture.context, *map(len, some))
                     tokens = batch_tokens or passes.usual_batch_tokens()
-                    self._compute(model, *parts, row_length, tokens, stores)
+                    batches = passes.plan(model, some, row_length, limit, tokens)
+                    self._compute(model, batches, [keys[i] for i in wanted], stores)
             self._read_new_shards()
         return [np.array([self._numbers[key] for key in own], np.int64) for own in keys]
 
@@ -102,14 +104,10 @@ class StoredStates:
     def _compute(
         self,
         model: Model,
-        rendered: Sequence[Rendered],
+        batches: Sequence[passes.Batch],
         keys: Sequence[list[bytes]],
-        length: int,
-        tokens: int,
         stores: Sequence["StoredStates"],
     ) -> None:
-        limit = max(model.decoder.architecture.context, *map(len, rendered))
-        batches = passes.plan(model, rendered, length, limit, tokens)
         wanted = {key for own in keys for key in own if not all(x._has([key]) for x in stores)}
         _log.info(f"Computing the states of {len(wanted):,} steps, to keep in {self.folder}.")
         layers = tuple(store.layers for store in stores)

@@ -69,26 +69,21 @@ class FixedFeed:
         return Update(self.examples, self.examples.rows_at(step, size, self.seed), size)
 
     def evaluate(self, updater: Updater, params: Params, step: int) -> dict[str, float]:
+        """Returns the loss and its metrics over all held-out rows, as `held_out_NAME`."""
         if self.held_out is None:
             return {}
-        return _evaluate(updater, params, self.held_out, self.settings.batch_size, step)
-
-
-def _evaluate(
-    updater: Updater, params: Params, held_out: Examples, batch_size: int, step: int
-) -> dict[str, float]:
-    """Returns the loss and its metrics over all held-out rows, as `held_out_NAME`."""
-    size, rows = math.prod(updater.micro_batches(batch_size)), held_out.packing.rows
-    parts = [rows[start : start + size] for start in range(0, len(rows), size)]
-    sums, weight = [], 0.0
-    for part in progress_bar("held-out loss", parts, hosts.is_first(), delay=1):
-        batch = updater.feed(held_out, part, size)
-        sums.append({name: float(x) for name, x in updater.sums(params, batch).items()})
-        weight += float(batch.weight.sum())
-        if not math.isfinite(sums[-1]["loss"]):
-            what = f"Held-out loss is {sums[-1]['loss']} after update {step}."
-            raise not_finite(what, updater, params, held_out, part)
-    return {f"held_out_{name}": sum(one[name] for one in sums) / weight for name in sums[0]}
+        size = math.prod(updater.micro_batches(self.settings.batch_size))
+        rows = self.held_out.packing.rows
+        parts = [rows[start : start + size] for start in range(0, len(rows), size)]
+        sums, weight = [], 0.0
+        for part in progress_bar("held-out loss", parts, hosts.is_first(), delay=1):
+            batch = updater.feed(self.held_out, part, size)
+            sums.append({name: float(x) for name, x in updater.sums(params, batch).items()})
+            weight += float(batch.weight.sum())
+            if not math.isfinite(sums[-1]["loss"]):
+                what = f"Held-out loss is {sums[-1]['loss']} after update {step}."
+                raise not_finite(what, updater, params, self.held_out, part)
+        return {f"held_out_{name}": sum(one[name] for one in sums) / weight for name in sums[0]}
 
 
 def not_finite(
