@@ -76,8 +76,7 @@ def training(size: Size, runtime: Runtime) -> Rate:
         state = updater.update(state, {}, batch, 1e-6)[0]
         return state
 
-    rendered = examples.packing.rendered
-    tokens = sum(len(rendered[index]) - shared for row in chosen for index, shared in row)
+    tokens = sum(map(examples.packing.used, chosen))
     rate = tokens / statistics.median(_seconds(update))
     return Rate(rate, 6 * matrix_weights(model) * rate)
 
@@ -88,12 +87,7 @@ def scoring(size: Size, runtime: Runtime) -> Rate:
     model = dataclasses.replace(model, params=model.params | compact)  # As `score` loads it.
     solutions = _long_solutions(2 * settings.tokens_at_once() * runtime.row_shards)
     batches = scorer.plan(model, solutions, settings)[:2]
-    tokens = sum(
-        len(batch.packing.rendered[index]) - shared
-        for batch in batches
-        for row in batch.rows
-        for index, shared in row
-    )
+    tokens = sum(batch.packing.used(row) for batch in batches for row in batch.rows)
     rate = tokens / statistics.median(_seconds(lambda: list(scorer.compute(model, batches))))
     return Rate(rate, 2 * matrix_weights(model) * rate)
 
