@@ -1,9 +1,11 @@
 """Decides whether two answers are the same. Only what needs a parser goes to a worker."""
 
+import functools
 import re
 import string
 
 from prm_jax.grading import estimate, pool
+from prm_jax.grading.extraction import bare_answer
 from prm_jax.grading.forms import form_of, rational
 from prm_jax.grading.units import measures_conflict
 
@@ -23,11 +25,13 @@ _VARIABLE = re.compile(r"[a-zA-Z]|\\(?:theta|alpha|lambda)")
 _LETTER = re.compile(r"\\text\{[^{}]*\}|\\(?:begin|end|mathbb) ?\{\w+\}|\\[a-zA-Z]+|([a-zA-Z])")
 
 
+@functools.lru_cache(maxsize=1 << 16)
 def equivalent(gold: str, answer: str, cpu_seconds: float = pool.CPU_SECONDS) -> bool | None:
     """Returns whether `answer` matches `gold`, or None if that was not decided in time.
 
     It is not symmetric: `3` matches `x = 3`, but `1` does not match `2x + z = 1`.
     """
+    gold, answer = bare_answer(gold), bare_answer(answer)
     if _SPACE_AFTER_NUMBER.sub("", gold) == _SPACE_AFTER_NUMBER.sub("", answer):
         return True
     first, second = form_of(gold), form_of(answer)

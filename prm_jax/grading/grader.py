@@ -1,6 +1,7 @@
 """Grades solutions by their final answers."""
 
 import dataclasses
+import functools
 import logging
 import reprlib
 from collections.abc import Callable, Iterable, Sequence
@@ -112,5 +113,4 @@ def grade_where(
 def _compare(pairs: Sequence[tuple[str, str]], cpu_seconds: float) -> list[bool | None]:
     if own_equal := current().equal:
         return [own_equal(gold, answer) for gold, answer in pairs]
-    bare = [(bare_answer(gold), bare_answer(answer)) for gold, answer in pairs]
-    return pool.parallel_map(lambda pair: equivalent(*pair, cpu_seconds), bare)
+    return pool.compare_all(functools.partial(equivalent, cpu_seconds=cpu_seconds), pairs)

@@ -39,7 +39,7 @@ def answer_groups(answers: Iterable[str | None]) -> list[int | None]:
         keys = () if own_equal else _keys(answer)
         group_of[answer] = len(leaders)
         for group in range(len(leaders)) if own_equal else index.nearest(keys):
-            verdict = _same(leaders[group], answer, own_equal or _equivalent)
+            verdict = _same(leaders[group], answer, own_equal or equivalent)
             if verdict:
                 group_of[answer] = group
                 break
@@ -86,11 +86,6 @@ def _same(first: str, second: str, equal: Equal) -> bool | None:
         shown = map(reprlib.repr, (first, second))
         _logger.warning("undecided whether %s is %s; they vote apart", *shown)
     return verdict
-
-
-@functools.lru_cache(maxsize=1 << 16)
-def _equivalent(first: str, second: str) -> bool | None:
-    return equivalent(bare_answer(first), bare_answer(second))
 
 
 @functools.lru_cache(maxsize=1 << 17)

@@ -12,20 +12,18 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 from prm_jax.errors import UserError
+from prm_jax.grading.rules import Equal
 
 CPU_SECONDS = 3.0
 
 _MOST_WORKERS = 16
 # A worker takes about as long to start as to make this many comparisons.
-_ITEMS_A_WORKER = 100
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+_PAIRS_PER_WORKER = 100
 
 
 class _Worker:
@@ -87,14 +85,14 @@ def call(function: str, *arguments: str, cpu_seconds: float = CPU_SECONDS) -> An
     return json.loads(reply) if reply else None
 
 
-def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """Returns `function` of each item, using as many workers as are worth starting."""
+def compare_all(equal: Equal, pairs: Sequence[tuple[str, str]]) -> list[bool | None]:
+    """Returns `equal` of each pair, using as many workers as are worth starting."""
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    threads = min(cores, _MOST_WORKERS, len(items) // _ITEMS_A_WORKER)
+    threads = min(cores, _MOST_WORKERS, len(pairs) // _PAIRS_PER_WORKER)
     if threads <= 1:
-        return [function(item) for item in items]
+        return [equal(*pair) for pair in pairs]
     with ThreadPoolExecutor(threads) as executor:
-        return list(executor.map(function, items))
+        return list(executor.map(lambda pair: equal(*pair), pairs))
 
 
 def _take_worker() -> _Worker:
