@@ -6,7 +6,7 @@ import string
 
 from prm_jax.grading import estimate, pool
 from prm_jax.grading.extraction import bare_answer
-from prm_jax.grading.forms import form_of, rational
+from prm_jax.grading.forms import OR, form_of, rational
 from prm_jax.grading.units import measures_conflict
 
 _PERCENT = r"\%"
@@ -19,7 +19,6 @@ _VECTOR = re.compile(
 _NAMED = re.compile(r"(?:\\[a-z]+ ?\{\w+\}|[a-zA-Z]) ?(?:=|\\in\b) ?")
 _ASSIGNMENT = re.compile(r"([a-zA-Z](?:_\{?\d\}?)?) ?= ?([^=]+)")
 _AND = re.compile(r",? ?(?:\\text\{,? ?and ?\}|\band\b)")
-_OR = re.compile(r",? ?(?:\\text\{,? ?or ?\}|\bor\b)")
 _RELATION = re.compile(r" ?(<=?|>=?|\\[lg](?:eq?|t)(?:slant)?(?![a-zA-Z])) ?")
 _VARIABLE = re.compile(r"[a-zA-Z]|\\(?:theta|alpha|lambda)")
 _LETTER = re.compile(r"\\text\{[^{}]*\}|\\(?:begin|end|mathbb) ?\{\w+\}|\\[a-zA-Z]+|([a-zA-Z])")
@@ -112,7 +111,7 @@ def in_brackets(value: str) -> str:
 
 def _as_intervals(value: str) -> str | None:
     r"""Returns `(2, 5]` for `2 < x \le 5`, a union for several joined by "or", or else None."""
-    intervals = [_as_interval(part.strip()) for part in _OR.split(value)]
+    intervals = [_as_interval(part.strip()) for part in OR.split(value)]
     return None if None in intervals else r" \cup ".join(filter(None, intervals))
 
 

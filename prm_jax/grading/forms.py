@@ -122,7 +122,7 @@ _HEDGES = re.compile(
 _CURRENCY = re.compile(r"\\?\$|[€£¥₹]")
 _OPERATIONS = {"squared": "^{2}", "cubed": "^{3}", "factorial": "!"}
 _CALCULATION = re.compile(r"(?:\\text\{[^{}]*\}|\\[a-zA-Z]+|[^a-zA-Z\\<>,]|,(?=\d{3})|\\[$%])+")
-_OR = re.compile(r",? ?(?:\\text\{,? ?or ?\}|\bor\b) ?")
+OR = re.compile(r",? ?(?:\\text\{,? ?or ?\}|\bor\b) ?")
 _PLAIN_NUMBER = r"(?:\d{1,9999}|[1-9]\d{0,2}(?:,\d{3})+)(?:\.\d{1,9999})?"
 _RATIONAL = re.compile(
     rf"([+-]?) ?(?:({_PLAIN_NUMBER})|\\frac\{{(-?\d{{1,99}})\}}\{{(\d{{1,99}})\}}"
@@ -244,7 +244,7 @@ def _is_word(letters: str, unit: str, follows_number: bool) -> bool:
 
 def _without_restatement(text: str) -> str:
     r"""Returns `\frac{1}{3}` for `\frac{1}{3} or 0.33`. Two different values stay a list."""
-    first, *others = _OR.split(text)
+    first, *others = OR.split(text)
     if len(others) != 1:
         return text
     values = [estimate.values(part.replace(r"\%", "/100")) for part in (first, others[0])]

@@ -70,8 +70,8 @@ _SMALL = (
     "|thirteen|fourteen|fifteen|sixteen|seventeen|eighteen|nineteen"
 )
 _TENS = "twenty|thirty|forty|fifty|sixty|seventy|eighty|ninety"
-_VALUES = {word: n for n, word in enumerate(_SMALL.split("|"))}
-_VALUES |= {word: 10 * n for n, word in enumerate(_TENS.split("|"), 2)}
+WORD_VALUES = {word: n for n, word in enumerate(_SMALL.split("|"))}
+WORD_VALUES |= {word: 10 * n for n, word in enumerate(_TENS.split("|"), 2)}
 _TO_99 = rf"(?:(?:{_TENS})(?:[- ](?:{_DIGITS}))?|{_SMALL})\b"
 NUMBER_WORD = rf"(?a:{_TO_99}(?: hundred(?: and)? {_TO_99})?)"
 # After these, as in "one third", a number word counts nothing.
@@ -123,7 +123,7 @@ def number_of(words: str) -> int:
     """Returns the value of a match of `NUMBER_WORD`."""
     hundreds, _, rest = words.lower().replace(" and", "").rpartition(" hundred ")
     return (100 * number_of(hundreds) if hundreds else 0) + sum(
-        _VALUES[word] for word in re.split("[- ]", rest)
+        WORD_VALUES[word] for word in re.split("[- ]", rest)
     )
 
 

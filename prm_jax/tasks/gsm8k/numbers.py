@@ -7,6 +7,8 @@ import re
 from collections.abc import Callable
 from fractions import Fraction
 
+from prm_jax.grading.units import WORD_VALUES
+
 NUMBER = re.compile(r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+", re.ASCII)
 
 _LONGEST_EXPRESSION = 200
@@ -16,13 +18,6 @@ _OPERATIONS: dict[type, Callable[[Fraction, Fraction], Fraction]] = {
     ast.Mult: operator.mul,
     ast.Div: operator.truediv,
 }
-_SMALL = (
-    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen "
-    "fifteen sixteen seventeen eighteen nineteen"
-)
-_TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
-_SPELT = {word: value for value, word in enumerate(_SMALL.split())}
-_SPELT |= {word: 10 * value for value, word in enumerate(_TENS.split(), start=2)}
 _SCALES = {"hundred": 100, "thousand": 1000, "million": 10**6}
 # A word that brings a number into a calculation without naming it.
 _IMPLIED = {
@@ -59,9 +54,9 @@ def spelt_values(text: str) -> set[Fraction]:
         if word in _SCALES:
             before = (before or 1) * _SCALES[word]
             values.add(before)
-        elif word in _SPELT:
-            before = before + _SPELT[word] if before >= 20 else _SPELT[word]
-            values |= {_SPELT[word], before}
+        elif word in WORD_VALUES:
+            before = before + WORD_VALUES[word] if before >= 20 else WORD_VALUES[word]
+            values |= {WORD_VALUES[word], before}
         else:
             before = 0
     return set(map(Fraction, values))
