@@ -105,14 +105,14 @@ def bare_answer(answer: str) -> str:
 
 def _answer_in(text: str, problem: str, is_cut: bool, marked_only: bool) -> Value | None:
     text = replies.without_special_tokens(text)
+    needs_mark = is_cut or marked_only
     if not (mark := _last_mark(text, problem)):
-        return None if is_cut or marked_only else concluded_answer(text, problem)
+        return None if needs_mark else concluded_answer(text, problem)
     if not is_cut and not mark.after.strip(" .$\n\\])"):
         return mark.value
     if retraction := replies.retraction(mark.after):
-        rest = mark.after[retraction.end() :]
-        return None if is_cut or marked_only else concluded_answer(rest, problem)
-    second_thought = "" if is_cut or marked_only else replies.second_thought(mark.after)
+        return None if needs_mark else concluded_answer(mark.after[retraction.end() :], problem)
+    second_thought = "" if needs_mark else replies.second_thought(mark.after)
     if second_thought and (later := concluded_answer(second_thought, problem)):
         return later
     if is_cut and not mark.after and re.search(r"[^.}$*)\]>]$", text):

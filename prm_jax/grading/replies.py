@@ -88,7 +88,7 @@ def breaks_off(text: str) -> bool:
     last_line = SPAN.sub("0", text[-2000:]).rstrip().rpartition("\n")[2]
     if re.search(r"\\[(\[]", last_line):
         return True
-    return not (_ENDS_SENTENCE.search(text[-20:].rstrip()) or _ENDS_VALUE.search(last_line))
+    return not (ends_sentence(text) or _ENDS_VALUE.search(last_line))
 
 
 def ends_sentence(text: str) -> bool:
