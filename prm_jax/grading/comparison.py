@@ -50,7 +50,7 @@ def fingerprints(answer: str) -> list[float | str]:
     if isinstance(parsed, str):
         return ["".join(parsed.split())]
     found = [_numbers(parsed)]
-    if isinstance(parsed, Relational) and parsed.free_symbols:
+    if isinstance(parsed, Relational) and parsed.free_symbols and all(map(_is_scalar, parsed.args)):
         # Rearranging or scaling a relation leaves the ratio of its values at two points alone.
         difference = parsed.lhs - parsed.rhs
         here = _value(difference)
@@ -58,6 +58,11 @@ def fingerprints(answer: str) -> list[float | str]:
         found.append([here[0] / there[0]] if here and there and there[0] else None)
     prints = [estimate.fingerprint(map(complex, numbers)) for numbers in found if numbers]
     return [*filter(math.isfinite, prints)] or [str(parsed)]
+
+
+def _is_scalar(parsed: Any) -> bool:
+    """Returns False for a set, an interval, a tuple or a matrix."""
+    return isinstance(parsed, sympy.Expr) and not parsed.is_Matrix
 
 
 @functools.lru_cache(maxsize=4096)

@@ -178,6 +178,23 @@ def test_a_calculation_votes_with_its_result():
     assert answer_groups(["5", "7 - 2 = 5", "x = 2 + 3 = 5", "6"]) == [0, 0, 0, 1]
 
 
+@pytest.mark.parametrize(
+    ("named", "bare"),
+    [
+        (r"x = \pm 2", "2, -2"),
+        (r"x \in [-2,7]", "[-2, 7]"),
+        ("(a,b) = (-1,-1)", "(-1, -1)"),
+        (
+            r"A = \begin{pmatrix} 1 & 2 \\ 3 & 4 \end{pmatrix}",
+            r"\begin{pmatrix}1&2\\3&4\end{pmatrix}",
+        ),
+    ],
+)
+def test_a_named_set_interval_tuple_or_matrix_votes_with_the_bare_one(named, bare, caplog):
+    assert answer_groups([named, bare]) == [0, 0]
+    assert "undecided" not in caplog.text
+
+
 def test_equivalent_equations_vote_together():
     assert answer_groups(["y=2x+3", "2x - y + 3 = 0", "y=2x+4"]) == [0, 0, 1]
 
