@@ -13,7 +13,7 @@ from prm_jax.pipelines import resources
 from prm_jax.pipelines.config import load_config
 from prm_jax.pipelines.stages.solutions import load_solutions, save_solutions
 from prm_jax.pipelines.students import stages
-from prm_jax.plans import StudentPlanner
+from prm_jax.plans import StudentPlanner, StudentTables
 from prm_jax.records import Solution
 from prm_jax.report.results import Outcome, results_csv
 from prm_jax.tasks import arithmetic
@@ -233,6 +233,13 @@ def test_every_student_repeats_the_same_easy_problems_and_is_tested_on_hard_ones
     assert min(one.extra["difficulty"] for one in load_solutions(*run.folders("write-test"))) >= 5
     jobs = planned("outcome_error_rate:smoke", **{"easy.replayed": 0}).jobs
     assert {job.arguments["replayed"] for job in jobs if job.name.startswith("student")} == {None}
+
+
+def test_the_caption_gives_no_difficulty_for_a_file_of_test_problems(tmp_path):
+    write_solutions(path := tmp_path / "own.jsonl", [Solution("1 + 1?", ("It is 2.",), "2")])
+    config = load_config("outcome_error_rate:smoke", ONE_DEVICE | {"tests.sets": f"test={path}"})
+    tables = StudentTables(StudentPlanner(config), Workdir(tmp_path), "x")
+    assert "Accuracy is on `test`, with greedy" in tables.accuracy("", "Title", []).note
 
 
 def test_tokens_can_be_matched(folder, smoke):

@@ -116,6 +116,11 @@ class StudentPlanner:
         """The names of the test sets. The first is the main one."""
         return list(self._tests)
 
+    @property
+    def test_difficulty(self) -> tuple[int, ...]:
+        """The least and the most difficulty of the main test set, if it is narrowed to a range."""
+        return self._tests[self.test_sets[0]].arguments["difficulty"]
+
     def rates(self, key: str) -> list[float]:
         """Returns the config's list at `key` in rising order. A repeated value is refused."""
         return sorted(distinct(self.config, key, required=False))
@@ -348,7 +353,7 @@ class StudentPlanner:
                 task = Plugin.named("tasks", "files", test=path)
                 jobs[name] = self._references(name, "test", count, tests.seed, (), task)
             else:
-                difficulty = difficulty_of_test_set(tests, name)
+                difficulty = tests.difficulty if name in SPLITS else ()  # Others have their own.
                 jobs[name] = self._references(name, name, count, tests.seed, difficulty)
         return jobs
 
@@ -376,8 +381,3 @@ class StudentPlanner:
             seed=seed,
             difficulty=tuple(difficulty),
         )
-
-
-def difficulty_of_test_set(tests: ConfigDict, name: str) -> tuple[int, ...]:
-    """Returns the range that the set is narrowed to. A further set has a difficulty of its own."""
-    return tests.difficulty if name in SPLITS else ()

@@ -13,13 +13,7 @@ from prm_jax.jobs.graph import Job
 from prm_jax.jobs.workdir import Workdir
 from prm_jax.pipelines.notes import job_notes
 from prm_jax.pipelines.students import stages
-from prm_jax.pipelines.students.planner import (
-    STEP_RATE,
-    Contrast,
-    Student,
-    StudentPlanner,
-    difficulty_of_test_set,
-)
+from prm_jax.pipelines.students.planner import STEP_RATE, Contrast, Student, StudentPlanner
 from prm_jax.report.results import ALL_SEEDS, Findings, Result, Table
 from prm_jax.teachers.rates import NOT_MEASURED, TOLERANCE, Rates
 
@@ -144,8 +138,7 @@ class StudentTables:
             )
 
     def _main_set(self) -> str:
-        name = self._planner.test_sets[0]
-        difficulty = difficulty_of_test_set(self._config.tests, name)
+        name, difficulty = self._planner.test_sets[0], self._planner.test_difficulty
         return f"`{name}`" + (" at difficulties {} to {}".format(*difficulty) if difficulty else "")
 
     def _replay(self) -> str:
