@@ -11,7 +11,6 @@ from prm_jax.jobs.workdir import read_metrics
 from prm_jax.model.backbone import MODEL, Backbone, open_model, states_beside
 from prm_jax.model.folder import save_model
 from prm_jax.model.lora import LoraSettings
-from prm_jax.model.model import Model
 from prm_jax.model.runtime import RuntimeSettings
 from prm_jax.pipelines.plugin import Plugin
 from prm_jax.pipelines.stages.solutions import solutions_file
@@ -20,7 +19,6 @@ from prm_jax.training import language, loop, reward_model
 from prm_jax.training.batches import Examples, held_out_examples
 from prm_jax.training.checkpoints import discard_checkpoints
 from prm_jax.training.settings import TrainSettings
-from prm_jax.training.update import Loss
 
 _SUMMARY = "summary.json"  # Written once the model is saved.
 
@@ -53,7 +51,8 @@ def train_generator(
 
     loss = language.LanguageLoss(start.decoder)
     training, held_out = examples(_corpus(data)), held_out_examples(examples, _corpus(validation))
-    return train_and_save(folder, start, loss, training, held_out, settings, seed)
+    fit = functools.partial(loop.train, start, loss, training, held_out, settings, seed, folder)
+    return run_once(fit, settings, folder)
 
 
 @stage
@@ -99,20 +98,6 @@ def choose_model(
     (folder / MODEL).unlink(missing_ok=True)
     (folder / MODEL).symlink_to(Path("..", models[best].name, MODEL), target_is_directory=True)
     return {"chosen": best, "held_out_loss": losses, "best_of_n": accuracies}
-
-
-def train_and_save(
-    folder: Path,
-    start: Model,
-    loss: Loss,
-    training: Examples,
-    held_out: Examples | None,
-    settings: TrainSettings,
-    seed: int,
-) -> Metrics:
-    """Trains `start`, whose weights it uses up, saves the result and returns the run's summary."""
-    fit = functools.partial(loop.train, start, loss, training, held_out, settings, seed, folder)
-    return run_once(fit, settings, folder)
 
 
 def run_once(fit: Callable[[], loop.Trained], settings: TrainSettings, folder: Path) -> Metrics:

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -20,11 +21,11 @@ from prm_jax.model.backbone import open_model
 from prm_jax.model.runtime import RuntimeSettings
 from prm_jax.pipelines.resources import as_backbone, unopened
 from prm_jax.pipelines.stages.solutions import gradable_problem, load_solutions
-from prm_jax.pipelines.stages.training import train_and_save
+from prm_jax.pipelines.stages.training import run_once
 from prm_jax.records import Problem, Solution
 from prm_jax.system import files
 from prm_jax.teachers.rates import count_rates
-from prm_jax.training import language
+from prm_jax.training import language, loop
 from prm_jax.training.batches import Examples
 from prm_jax.training.settings import TrainSettings
 
@@ -72,7 +73,8 @@ def train_student(
         steps = max(1, round(settings.total_steps(len(other)) * ratio))
         settings = dataclasses.replace(settings, steps=steps)
     loss = language.LanguageLoss(start.decoder)
-    metrics = train_and_save(folder, start, loss, training, None, settings, seed)
+    fit = functools.partial(loop.train, start, loss, training, None, settings, seed, folder)
+    metrics = run_once(fit, settings, folder)
     return metrics | {
         "tokens": _tokens(training),
         "trained_tokens": round(metrics["epochs"] * _tokens(training)),
