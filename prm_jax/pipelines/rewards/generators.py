@@ -100,18 +100,22 @@ class GeneratorPlanner:
 
     def judge(self, seed: int) -> PlannedJudge:
         """Returns the config's judge as a scorer: its server, its model, or one that is trained."""
-        section, name = self.config.judge, f"use-judge-seed{seed}"
-        judging = from_section(JudgeSettings, section.scoring)
-        if section.server.url:
-            server = from_section(ServerSettings, section.server)
-            return PlannedJudge(name, server, judging, self._replying(), seed)
-        if section.pretrained:
-            return PlannedJudge(name, Backbone(section.pretrained), judging, self._replying(), seed)
+        name = f"use-judge-seed{seed}"
+        judging = from_section(JudgeSettings, self.config.judge.scoring)
+        if named := self._named_judge():
+            return PlannedJudge(name, named, judging, self._replying(), seed)
         if judging.kind != "critic" or judging.prompt:
             raise UserError("This judge's settings need judge.pretrained or judge.server.url.")
         judging = dataclasses.replace(judging, prompt="compact")
         sampling = from_section(SampleSettings, self.config.generator.sample)
         return PlannedJudge(name, self._trained_judge(), judging, sampling, seed)
+
+    def _named_judge(self) -> ServerSettings | Backbone | None:
+        """Returns the judge's server or its model, or None if one has to be trained."""
+        section = self.config.judge
+        if section.server.url:
+            return from_section(ServerSettings, section.server)
+        return Backbone(section.pretrained) if section.pretrained else None
 
     def _replying(self) -> SampleSettings:
         section, rows = self.config.judge, self.config.generator.sample.batch_size
@@ -140,16 +144,13 @@ class GeneratorPlanner:
             arguments["model"] = self.generator(seed) if is_trained else self.language_model()
         if "judge" not in needs:
             return arguments
-        if config.judge.server.url:
-            arguments["judge_server"] = from_section(ServerSettings, config.judge.server)
-        elif config.judge.pretrained:
-            arguments["judge"] = Backbone(pretrained=config.judge.pretrained)
-        else:
-            if "prompt" in labeler.options:  # A judge that is trained here knows no other prompt.
-                options = labeler.options | {"prompt": "compact"}
-                arguments["labeler"] = dataclasses.replace(labeler, options=options)
-            return arguments | {"judge": self._trained_judge()}
-        return arguments | {"judge_settings": self._replying()}
+        if named := self._named_judge():
+            key = "judge_server" if isinstance(named, ServerSettings) else "judge"
+            return arguments | {key: named, "judge_settings": self._replying()}
+        if "prompt" in labeler.options:  # A judge that is trained here knows no other prompt.
+            options = labeler.options | {"prompt": "compact"}
+            arguments["labeler"] = dataclasses.replace(labeler, options=options)
+        return arguments | {"judge": self._trained_judge()}
 
     def _large_reward_model(self) -> Backbone | Job | ServedScorer:
         """Returns the model that stands in for people. As in the paper, all seeds share it."""
