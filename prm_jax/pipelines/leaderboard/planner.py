@@ -4,7 +4,7 @@ import collections
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
@@ -76,43 +76,15 @@ class LeaderboardPlanner:
 
     def by_models(self, benchmarks: dict[str, Job]) -> list[Scores]:
         """Returns the jobs in which the config's `models` score the benchmarks."""
-        config, found = self.config, []
-        for name, path in _named(config.models):
+        found = []
+        for name, path in _named(self.config.models):
             if is_address(path):
-                for benchmark, data in benchmarks.items():
-                    title, scorer = _job_name(benchmark, name), ServedScorer(path)
-                    job = inference.score_served.job(title, data=data, scorer=scorer)
-                    found.append(Scores(name, benchmark, job))
-                continue
-            folder = hub.locate(path, weights=False)
-            is_trl = not is_ours(folder) and public.detect(path, folder) == "trl"
-            arguments = {
-                "model": Backbone(path, config.separator if is_trl else ""),
-                "settings": from_section(ScoreSettings, config.score),
-                "runtime": planned_runtime(config),
-            }
-            readout = read_description(path)[1]
-            is_own = (
-                readout
-                and readout.code
-                and readout.origin.name not in plugins.shipped("supervision")
-            )
-            if is_own and not config.supervision:
-                raise UserError(
-                    f"{path} scores by the code of a variant, and loading a model runs no code "
-                    "unasked. If you trust that code, name its file as --config.supervision."
-                )
-            if is_own:
-                arguments["code_from"] = Plugin.named("supervision", config.supervision)
+                stage, arguments = inference.score_served, {"scorer": ServedScorer(path)}
+            else:
+                stage, arguments = inference.score_solutions, self._model_arguments(path)
             for benchmark, data in benchmarks.items():
-                title = _job_name(benchmark, name)
-                found.append(
-                    Scores(
-                        name,
-                        benchmark,
-                        inference.score_solutions.job(title, data=data, **arguments),
-                    )
-                )
+                job = stage.job(_job_name(benchmark, name), data=data, **arguments)
+                found.append(Scores(name, benchmark, job))
         return found
 
     def by_judges(self, benchmarks: dict[str, Job]) -> list[Scores]:
@@ -169,6 +141,25 @@ class LeaderboardPlanner:
             return Findings(tables, notes, scored=viewed)
 
         return Plan(jobs, findings)
+
+    def _model_arguments(self, path: str) -> dict[str, Any]:
+        """Returns the arguments with which `score_solutions` opens a reward model."""
+        config, folder = self.config, hub.locate(path, weights=False)
+        is_trl = not is_ours(folder) and public.detect(path, folder) == "trl"
+        arguments = {
+            "model": Backbone(path, config.separator if is_trl else ""),
+            "settings": from_section(ScoreSettings, config.score),
+            "runtime": planned_runtime(config),
+        }
+        readout = read_description(path)[1]
+        if not (readout and readout.code) or readout.origin.name in plugins.shipped("supervision"):
+            return arguments
+        if not config.supervision:
+            raise UserError(
+                f"{path} scores by the code of a variant, and loading a model runs no code "
+                "unasked. If you trust that code, name its file as --config.supervision."
+            )
+        return arguments | {"code_from": Plugin.named("supervision", config.supervision)}
 
     def _read(self, name: str, path: str, is_scored: bool) -> Job:
         source = Source(path, from_section(ReadOptions, self.config.read), "read")

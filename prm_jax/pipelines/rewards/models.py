@@ -7,13 +7,7 @@ from ml_collections import ConfigDict
 from prm_jax.errors import UserError, unknown_name
 from prm_jax.jobs.graph import Job
 from prm_jax.pipelines.config import from_section
-from prm_jax.pipelines.planner import (
-    Jobs,
-    distinct,
-    subject,
-    subject_and_seed,
-    training_job,
-)
+from prm_jax.pipelines.planner import Jobs, distinct, subject, subject_and_seed, training_job
 from prm_jax.pipelines.plugin import Plugin
 from prm_jax.pipelines.rewards import measures
 from prm_jax.pipelines.rewards.scorers import PlannedJudge, Scorers, scorer_arguments
@@ -37,41 +31,30 @@ class ModelPlanner(SolutionPlanner):
           tag: Tells the jobs' names from those of other models with this supervision.
           settings: In place of those under `train`. A `learning_rate` replaces the search.
         """
-        config = self.config
+        config, generators = self.config, self._generators
         check_kind(supervision, "supervision")
         _check_data(supervision, sets, config)
         if (start_from := config.get("start_from", "backbone")) not in ("generator", "backbone"):
             raise unknown_name("start_from", start_from, ["generator", "backbone"])
         fixed = settings.pop("learning_rate", config.train.get("learning_rate"))
-        rates = distinct(self.config, "learning_rates") if fixed is None else [fixed]
+        rates = distinct(config, "learning_rates") if fixed is None else [fixed]
         settings = config.train.to_dict() | settings
         by_rate = {rate: TrainSettings(**settings | {"learning_rate": rate}) for rate in rates}
-        name = self._generators.prefix + "-".join(filter(None, [supervision.label, tag]))
+        name = generators.prefix + "-".join(filter(None, [supervision.label, tag]))
+        from_generator = start_from == "generator" and self.has_generator
 
         def best(seed: int) -> Job:
-            from_generator = start_from == "generator" and self.has_generator
-            start = (
-                self._generators.generator(seed) if from_generator else self._generators.backbone
-            )
-            data = sets.train[seed], sets.validation[seed]
-            models = tuple(
-                training_job(
-                    self.config,
-                    f"{name}-lr{rate:g}-seed{seed}",
-                    start,
-                    data,
-                    one,
-                    seed,
-                    supervision,
-                )
-                for rate, one in by_rate.items()
-            )
+            start = generators.generator(seed) if from_generator else generators.backbone
+            data, models = (sets.train[seed], sets.validation[seed]), []
+            for rate, one in by_rate.items():
+                job_name = f"{name}-lr{rate:g}-seed{seed}"
+                models.append(training_job(config, job_name, start, data, one, seed, supervision))
             if len(models) == 1:
                 return models[0]
             pool = sets.validation_pool.get(seed)
             measured = pool and tuple(selection_job(self._score(one, pool)) for one in models)
             return training.choose_model.job(
-                f"choose-{name}-seed{seed}", models=models, measures=measured
+                f"choose-{name}-seed{seed}", models=tuple(models), measures=measured
             )
 
         return {seed: best(seed) for seed in self._seeds}

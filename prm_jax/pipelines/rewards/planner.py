@@ -10,10 +10,7 @@ from prm_jax.evaluation.selection import METHODS
 from prm_jax.generation.sampler import SampleSettings
 from prm_jax.jobs.graph import Job
 from prm_jax.pipelines.config import from_section
-from prm_jax.pipelines.planner import (
-    Jobs,
-    subject,
-)
+from prm_jax.pipelines.planner import Jobs, subject
 from prm_jax.pipelines.rewards import measures, search
 from prm_jax.pipelines.rewards.models import ModelPlanner, selection_job
 from prm_jax.pipelines.rewards.scorers import Scorers, scorer_arguments
