@@ -7,6 +7,7 @@ from prm_jax.jobs import graph
 from prm_jax.jobs.failures import LostError
 from prm_jax.jobs.graph import Job
 from prm_jax.jobs.workdir import Workdir
+from prm_jax.pipelines.notes import with_caveat
 from prm_jax.pipelines.plan import Plan
 from prm_jax.report.results import ALL_SEEDS, Findings, Result, Table
 
@@ -28,17 +29,10 @@ def findings(plan: Plan, workdir: Workdir) -> Findings:
         for job in failed
     ]
     note = "The count is the job and those that could not do without it. A rerun tries them again."
-    tables = [
-        dataclasses.replace(table, note=f"{table.note} {_CAVEAT}".strip()) for table in found.tables
-    ]
-    return dataclasses.replace(
-        found,
-        tables=[Table("gaps", "Jobs that failed", results, note=note), *tables],
-        notes=[
-            *(f"`{job.name}` failed: {causes[job.folder_name]}" for job in failed),
-            *found.notes,
-        ],
-    )
+    said = [f"`{job.name}` failed: {causes[job.folder_name]}" for job in failed]
+    found = with_caveat(found, _CAVEAT, said)
+    gaps = Table("gaps", "Jobs that failed", results, note=note)
+    return dataclasses.replace(found, tables=[gaps, *found.tables])
 
 
 def _lost_with(failed: Job, jobs: Sequence[Job], workdir: Workdir) -> set[str]:

@@ -11,7 +11,7 @@ from prm_jax.pipelines.rewards import labelling, measures, search
 from prm_jax.pipelines.rl import stages as policies
 from prm_jax.pipelines.stages import data, inference, training
 from prm_jax.pipelines.students import stages, teaching
-from prm_jax.report.results import Table
+from prm_jax.report.results import Findings, Table
 
 # The counts of a training job that describe what it used. All others are of what it left out.
 _USED = ("solutions", "rows", "flat_tokens", "packed_tokens", "labels")
@@ -38,11 +38,18 @@ def with_omissions(workdir: Workdir, jobs: Sequence[Job], tables: Sequence[Table
         for find in (_of_training, _of_grading, _of_scoring)
     )
     main = next((table for table in tables if table.headline), None)
-    return [
-        dataclasses.replace(table, note=" ".join([table.note, *notes]).strip())
-        for table in tables
-        for notes in [[*untrained, *ungraded, *unscored] if table is main else unscored]
-    ]
+    every = [*untrained, *ungraded, *unscored]
+    return [_captioned(table, every if table is main else unscored) for table in tables]
+
+
+def with_caveat(findings: Findings, caveat: str, notes: Sequence[str]) -> Findings:
+    """Returns the findings with `caveat` in every caption, and `notes` before their own."""
+    tables = [_captioned(table, [caveat]) for table in findings.tables]
+    return dataclasses.replace(findings, tables=tables, notes=[*notes, *findings.notes])
+
+
+def _captioned(table: Table, sentences: Sequence[str]) -> Table:
+    return dataclasses.replace(table, note=" ".join([table.note, *sentences]).strip())
 
 
 def _note(job: Job, metrics: Metrics) -> str:

@@ -1,11 +1,11 @@
 """Shows which of a run's results come from other code than today's."""
 
-import dataclasses
 from collections.abc import Sequence
 
 from prm_jax.jobs import graph
 from prm_jax.jobs.graph import Job
 from prm_jax.jobs.workdir import Workdir
+from prm_jax.pipelines.notes import with_caveat
 from prm_jax.pipelines.plan import Plan
 from prm_jax.pipelines.upgrades.stale import Stale
 from prm_jax.report.results import Findings
@@ -16,13 +16,8 @@ _CAVEAT = "Jobs of other code were kept, so today's code may give other figures.
 
 def marked(findings: Findings, plan: Plan, workdir: Workdir, old: Stale) -> Findings:
     """Returns the findings, with a note and a caveat in each table if jobs were kept."""
-    if not (said := note(workdir, graph.in_order(plan.jobs), old)):
-        return findings
-    tables = [
-        dataclasses.replace(table, note=f"{table.note} {_CAVEAT}".strip())
-        for table in findings.tables
-    ]
-    return dataclasses.replace(findings, tables=tables, notes=[said, *findings.notes])
+    said = note(workdir, graph.in_order(plan.jobs), old)
+    return with_caveat(findings, _CAVEAT, [said]) if said else findings
 
 
 def note(workdir: Workdir, jobs: Sequence[Job], old: Stale) -> str:
