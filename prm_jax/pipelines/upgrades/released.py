@@ -14,9 +14,10 @@ from typing import Any
 
 from prm_jax import plugins
 from prm_jax.data.splits import problem_key
-from prm_jax.data.writing import read_back
 from prm_jax.jobs.graph import Job, describe, digest, fields_of
 from prm_jax.pipelines.plugin import Plugin
+from prm_jax.pipelines.stages.data import keys_of
+from prm_jax.pipelines.stages.solutions import stream_solutions
 from prm_jax.pipelines.upgrades.released_names import FIELDS, HASHES, IMPORTS, OPTIONS, STAGES
 
 # Its configs had one of these as `score.max_length`, where today's have 0.
@@ -56,10 +57,10 @@ def has_test_problems(job: Job, folder: Path) -> bool:
     """Whether the release let problems into this job that today's leaves out, by `without`."""
     if not job.stage.function.__module__.startswith("prm_jax.") or "without" not in job.arguments:
         return False
-    banned = {problem_key(x.problem) for one in job.arguments["without"] for x in one.load()}
+    banned = keys_of(*job.arguments["without"])
     # One such problem anywhere in a file changes how all of it is split.
     source = job.arguments.get("source")
-    solutions = source.stream() if source else read_back(folder / "solutions.jsonl")
+    solutions = source.stream() if source else stream_solutions(folder)
     return any(problem_key(one.problem) in banned for one in solutions)
 
 

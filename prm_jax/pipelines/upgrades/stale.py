@@ -1,22 +1,25 @@
 """Finds the folders in which other code ran the planned jobs, and keeps them if asked to."""
 
 import collections
+import dataclasses
 import functools
+import inspect
 import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import filelock
 
+from prm_jax import plugins
 from prm_jax.data import progress
 from prm_jax.errors import UserError
 from prm_jax.jobs import origins
 from prm_jax.jobs.folders import has_finished, in_place_of, lock_of
-from prm_jax.jobs.graph import Job, digest
+from prm_jax.jobs.graph import Job, digest, fields_of
 from prm_jax.jobs.workdir import Workdir
+from prm_jax.pipelines.plugin import Plugin
 from prm_jax.pipelines.upgrades import released
-from prm_jax.pipelines.upgrades.settings import has_settings
 from prm_jax.system import dependencies, files
 from prm_jax.system.dependencies import some
 
@@ -151,10 +154,39 @@ def _holding(job: Job, name: str, origin: origins.Origin | None) -> Earlier | No
         return None
     names = {one.folder_name: origin.inputs[key] for key, one in inputs.items()}
     is_alike = all(names[one.folder_name] == origin.inputs[key] for key, one in inputs.items())
-    if not is_alike or not has_settings(job, origin.settings):
+    if not is_alike or not _has_settings(job, origin.settings):
         return None
     changed = dependencies.changes(origin.code, job.code) + origin.changed_midway
     return Earlier(name, changed, [], names)
+
+
+def _has_settings(job: Job, stored: dict[str, Any]) -> bool:
+    """Whether the stored settings are the job's. One that was added since must have its default."""
+    parameters = inspect.signature(job.stage.function).parameters
+    chosen = _chosen(job.arguments, {name: one.default for name, one in parameters.items()})
+    return _within(stored, origins.plain(job.arguments)) and _within(origins.plain(chosen), stored)
+
+
+def _chosen(value: Any, defaults: dict[str, Any] | None = None) -> Any:
+    """`value` without the settings that have their defaults."""
+    if isinstance(value, Plugin):
+        options = _chosen(value.fingerprint, plugins.default_options(value.folder, value.name))
+        return fields_of(value) | {"fingerprint": options}
+    if dataclasses.is_dataclass(value) and not isinstance(value, Job):
+        return _chosen(fields_of(value), {x.name: x.default for x in dataclasses.fields(value)})
+    if isinstance(value, dict):
+        usual = defaults or {}
+        return {k: _chosen(x) for k, x in value.items() if k not in usual or x != usual[k]}
+    return list(map(_chosen, value)) if isinstance(value, tuple | list) else value
+
+
+def _within(part: Any, whole: Any) -> bool:
+    """Whether they are equal, but for keys that only `whole` has."""
+    if isinstance(part, dict) and isinstance(whole, dict):
+        return all(key in whole and _within(item, whole[key]) for key, item in part.items())
+    if isinstance(part, list) and isinstance(whole, list):
+        return len(part) == len(whole) and all(map(_within, part, whole))
+    return bool(part == whole)
 
 
 def _fits(planned: str, name: str, found: _Candidates, chosen: Stale, lineage: Stale) -> bool:
