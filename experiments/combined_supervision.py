@@ -2,17 +2,8 @@
 
 from ml_collections import ConfigDict
 
-from prm_jax import UserError
-from prm_jax.plans import (
-    Findings,
-    Plan,
-    Published,
-    Result,
-    Student,
-    StudentPlanner,
-    StudentTables,
-    Workdir,
-)
+from prm_jax import UserError, plans
+from prm_jax.plans import Findings, Published, Result, Student, StudentTables
 
 _SETUP = "Llama-3-8B on MATH-500, where one standard error is about 2.2 points."
 _METRICS = ("accuracy", "outcome_error_rate", "step_error_rate")
@@ -58,9 +49,9 @@ TABLE_3 = Published(
 _NO_REPHRASER = " Rephrasing is left out: it needs generator.model.pretrained or generator.server."
 
 
-def plan(config: ConfigDict) -> Plan:
+def plan(config: ConfigDict) -> plans.Plan:
     # The jobs, for Table 2a: hard tasks alone, and with their sub-tasks.
-    planner = StudentPlanner(config)
+    planner = plans.StudentPlanner(config)
     if len(config.hard_rates) != len(config.subtask_rates):
         raise UserError("hard_rates and subtask_rates are read side by side: give as many of each.")
     if not (mixes := sorted(set(zip(config.hard_rates, config.subtask_rates, strict=True)))):
@@ -98,7 +89,7 @@ def plan(config: ConfigDict) -> Plan:
     ]
 
     # The tables.
-    def findings(workdir: Workdir) -> Findings:
+    def findings(workdir: plans.Workdir) -> Findings:
         tables = StudentTables(planner, workdir, "target outcome error rate of the hard tasks")
         note = "The number in an arm's name is the sub-tasks' target outcome rate."
         if target := planner.teacher_options.get("step_error_rate"):
@@ -134,4 +125,4 @@ def plan(config: ConfigDict) -> Plan:
         compared += [(first[one.x], one) for one in by_teacher if one is not first[one.x]]
         return tables.findings(own, [a.minus(b, along_x=True) for a, b in compared])
 
-    return Plan(planner.jobs(), findings)
+    return plans.Plan(planner.jobs(), findings)

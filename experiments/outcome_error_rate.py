@@ -2,8 +2,8 @@
 
 from ml_collections import ConfigDict
 
-from prm_jax import UserError
-from prm_jax.plans import Findings, Plan, Published, Result, StudentPlanner, StudentTables, Workdir
+from prm_jax import UserError, plans
+from prm_jax.plans import Findings, Published, Result, StudentTables
 
 FIGURE_2 = Published(
     "Guiding Through Complexity, Figure 2",
@@ -20,9 +20,9 @@ FIGURE_2 = Published(
 )
 
 
-def plan(config: ConfigDict) -> Plan:
+def plan(config: ConfigDict) -> plans.Plan:
     # The jobs: at each rate, one student of the hard tasks and one of their sub-tasks.
-    planner = StudentPlanner(config)
+    planner = plans.StudentPlanner(config)
     if not (rates := planner.rates("outcome_error_rates")):
         raise UserError("outcome_error_rates needs at least one rate.")
     both = hard_pairs, subtask_pairs = planner.hard_pairs(), planner.subtask_pairs()
@@ -30,7 +30,7 @@ def plan(config: ConfigDict) -> Plan:
     subtask = [planner.student("subtask", x, {subtask_pairs: x}, tasks_of=both) for x in rates]
 
     # The tables.
-    def findings(workdir: Workdir) -> Findings:
+    def findings(workdir: plans.Workdir) -> Findings:
         tables = StudentTables(planner, workdir, "target outcome error rate")
         note = ""
         if target := planner.teacher_options.get("step_error_rate"):
@@ -48,4 +48,4 @@ def plan(config: ConfigDict) -> Plan:
             contrasts += [arm[0].minus(arm[-1]) for arm in (hard, subtask)]
         return tables.findings([main], contrasts)
 
-    return Plan(planner.jobs(), findings)
+    return plans.Plan(planner.jobs(), findings)

@@ -38,11 +38,8 @@ class Jobs(NamedTuple):
 
 
 def plan(config: ConfigDict) -> plans.Plan:
-    policies, rewards, rules = (
-        plans.PolicyPlanner(config),
-        plans.RewardPlanner(config),
-        _rules(config),
-    )
+    policies, rewards = plans.PolicyPlanner(config), plans.RewardPlanner(config)
+    rules = _rules(config)
 
     def train(arm: str, sets: plans.Sets | None = None, tag: str = "") -> Policies:
         if not (kind := rules[arm].build().needs):
@@ -54,14 +51,12 @@ def plan(config: ConfigDict) -> plans.Plan:
         return policies.train("-".join(filter(None, [arm, tag])), rules[arm], models)
 
     arms, noisy = {arm: train(arm) for arm in rules}, []
-    if config.noise.arm not in ("", "own", *config.credit, *arms):
+    if config.noise.arm not in ("", *config.credit, *arms):
         raise plans.unknown_name("arm", config.noise.arm, config.credit)
     arm = [*arms][-1] if config.noise.arm == "own" else config.noise.arm
     kind = rules[arm].build().needs if arm in arms else ""
-    # A finished reward model has no labeler to vary.
-    for noise in (
-        filter(config.noise.get, _NOISES) if kind and not config.reward_model[kind] else ()
-    ):
+    has_labeler = kind and not config.reward_model[kind]  # A finished reward model has none.
+    for noise in filter(config.noise.get, _NOISES) if has_labeler else ():
         for rate in sorted(set(map(float, config.noise[noise])) - {0.0}):
             tag, labeler = f"{noise}{rate:g}", Plugin.named("labelers", "noisy", **{noise: rate})
             sets = rewards.label(rewards.label(rewards.sets()), labeler, tag)

@@ -10,18 +10,8 @@ from collections.abc import Iterator, Sequence
 
 from ml_collections import ConfigDict
 
-from prm_jax.plans import (
-    Contrast,
-    Findings,
-    Plan,
-    Published,
-    Result,
-    Student,
-    StudentPlanner,
-    StudentTables,
-    Table,
-    Workdir,
-)
+from prm_jax import plans
+from prm_jax.plans import Contrast, Findings, Published, Result, Student, StudentTables, Table
 from prm_jax.tasks import MISTAKES
 
 _METRICS = ("accuracy", "outcome_error_rate", "step_error_rate")
@@ -44,9 +34,9 @@ TABLE_1 = Published(
 )
 
 
-def plan(config: ConfigDict) -> Plan:
+def plan(config: ConfigDict) -> plans.Plan:
     # The jobs: a student for each teacher, for each kind of mistake, and for each pair of rates.
-    planner, outcome = StudentPlanner(config), config.outcome_error_rate
+    planner, outcome = plans.StudentPlanner(config), config.outcome_error_rate
     # A teacher without these options has only the first of the three.
     has_rate = "step_error_rate" in planner.teacher_options
     has_kinds = has_rate and "mistake" in planner.teacher_options
@@ -73,7 +63,7 @@ def plan(config: ConfigDict) -> Plan:
     ]
 
     # The tables.
-    def findings(workdir: Workdir) -> Findings:
+    def findings(workdir: plans.Workdir) -> Findings:
         tables = StudentTables(planner, workdir, "target step error rate")
         note = f"The target outcome error rate is {100 * outcome:g}%."
         own = [
@@ -100,7 +90,7 @@ def plan(config: ConfigDict) -> Plan:
         contrasts += [a.minus(b, along_x=True) for a, b in zip(slips, habits, strict=True)]
         return tables.findings(own, [*contrasts, *_costs(grid)])
 
-    return Plan(planner.jobs(), findings)
+    return plans.Plan(planner.jobs(), findings)
 
 
 def _costs(grid: Sequence[Sequence[Student]]) -> Iterator[Contrast]:
