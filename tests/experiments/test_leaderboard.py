@@ -11,6 +11,7 @@ from prm_jax import Solution, UserError
 from prm_jax.model import seen
 from prm_jax.supervision import Readout
 from tests.mock_server import completion, mock_server
+from tests.supervision.test_own_code import OWN, SETTINGS, TREES
 from tests.tiny import tiny_model
 
 pytestmark = pytest.mark.usefixtures("blank_figures")
@@ -208,3 +209,14 @@ def test_n_and_problems_apply_to_a_scored_pool_with_labels(tmp_path):
 def test_evaluate_says_where_the_scores_of_several_scorers_are_read(cli, tmp_path):
     write(tmp_path / "a.jsonl", [{"id": "math-0", "label": 0, "their_step_scores": {"prm": [0.1]}}])
     assert "--config=leaderboard" in cli("evaluate", f"--data={tmp_path}/a.jsonl")[2]
+
+
+def test_a_users_head_scores_only_once_its_file_is_named(tmp_path):
+    (variant := tmp_path / "own.py").write_text(OWN)
+    settings = dataclasses.replace(SETTINGS, steps=1)
+    prm_jax.train(TREES, tiny_model(), str(variant), settings).save(tmp_path / "own")
+    keys = {"models": tmp_path / "own", "benchmarks": write(tmp_path / "b.jsonl", benchmark())}
+    with pytest.raises(UserError, match="runs no code unasked"):
+        prm_jax.run("leaderboard", tmp_path / "run", keys)
+    results = prm_jax.run("leaderboard", tmp_path / "run", keys | {"supervision": variant})
+    assert {arm for arm, _ in cells(results)} == {"own"}
