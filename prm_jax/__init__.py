@@ -23,8 +23,7 @@ from prm_jax.version import __version__ as __version__
 # transformers is here for its tokenizers, and would warn that PyTorch is missing.
 os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
 
-# ruff: noqa: F401
-if TYPE_CHECKING:  # Editors, and the hashes of jobs, find the names of `_MODULE_OF` here.
+if TYPE_CHECKING:
     from prm_jax.data.readers import Source
     from prm_jax.data.writing import write_solutions
     from prm_jax.evaluation import Estimate
@@ -52,6 +51,48 @@ if TYPE_CHECKING:  # Editors, and the hashes of jobs, find the names of `_MODULE
     from prm_jax.training.reward_model import train
     from prm_jax.training.settings import TrainSettings
     from prm_jax.training.storing import store_states
+
+__all__ = [
+    "Backbone",
+    "Estimate",
+    "Generator",
+    "JudgeSettings",
+    "LoraSettings",
+    "Model",
+    "PolicySettings",
+    "Problem",
+    "Results",
+    "Runtime",
+    "RuntimeSettings",
+    "SampleSettings",
+    "ScoreSettings",
+    "Scorer",
+    "SearchSettings",
+    "ServeSettings",
+    "ServerSettings",
+    "Solution",
+    "TrainSettings",
+    "UserError",
+    "best_of_n",
+    "evaluate",
+    "label",
+    "load_generator",
+    "load_judge",
+    "load_reward_model",
+    "load_scorer",
+    "probe",
+    "read",
+    "run",
+    "sample",
+    "score",
+    "search",
+    "serve",
+    "store_states",
+    "stream",
+    "train",
+    "train_policy",
+    "write_solutions",
+]
 
 _MODULE_OF = {
     "Backbone": "model.backbone",
@@ -88,7 +129,6 @@ _MODULE_OF = {
     "train_policy": "rl.training",
     "write_solutions": "data.writing",
 }
-__all__ = ["Problem", "Solution", "UserError", "best_of_n", "read", "stream", *_MODULE_OF]
 
 
 def __getattr__(name: str) -> Any:
