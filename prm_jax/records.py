@@ -57,6 +57,8 @@ class Solution:
     def __post_init__(self) -> None:
         if isinstance(self.steps, str):  # Each character would count as a step.
             raise self.error("`steps` must be a sequence of texts, not one text")
+        if not isinstance(self.steps, tuple):  # Steps are often a key, which a list cannot be.
+            object.__setattr__(self, "steps", tuple(self.steps))
         for name in ("labels", "label_weights", "step_scores"):
             values = getattr(self, name)
             if values is not None and len(values) != len(self.steps):

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable, Sequence
 from prm_jax.errors import UserError, unknown_name
 from prm_jax.grading.grader import answer_of, grade_where
 from prm_jax.labelers.labelling import TRUE_LABELS
-from prm_jax.records import SCORER_KEYS, Solution, by_problem
+from prm_jax.records import POLICY_REWARD, SCORER_KEYS, Solution, by_problem
 
 WRONG_ANSWER_SHARE = 0.8
 # Keys of `extra` that reveal what a model or the grader made of a solution.
-_REVEALING: tuple[str, ...] = (TRUE_LABELS, "undecided", *SCORER_KEYS)
+_REVEALING: tuple[str, ...] = (TRUE_LABELS, "undecided", POLICY_REWARD, *SCORER_KEYS)
 _REVEALING += ("orm_score", "rating_probs", "finish_reason", "path")  # Of OpenAI's files.
 
 

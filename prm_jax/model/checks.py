@@ -20,6 +20,12 @@ def check_type(name: str, value: Any, kind: Any, described: str = "") -> None:
         raise UserError(f"`{name}` takes {described}, not {value!r:.60}.")
 
 
+def check_seed(seed: Any) -> None:
+    check_type("seed", seed, int)
+    if seed < 0:
+        raise UserError(f"seed must be 0 or more, not {seed}.")
+
+
 def check_fields(settings: Any) -> None:
     """Checks each number, switch and `Literal` of a dataclass against its annotation."""
     for field in dataclasses.fields(settings):

@@ -12,7 +12,7 @@ from prm_jax.generation.local import with_prompt_resolved
 from prm_jax.generation.sampler import SampleSettings
 from prm_jax.generation.sampling import distinct_problems
 from prm_jax.model.backbone import Backbone
-from prm_jax.model.checks import check_type
+from prm_jax.model.checks import check_seed, check_type
 from prm_jax.model.lora import LoraSettings
 from prm_jax.model.model import Model
 from prm_jax.model.runtime import Runtime, RuntimeSettings
@@ -57,6 +57,8 @@ def train_policy(
     check_type("settings", settings, PolicySettings)
     check_type("training", training, TrainSettings)
     check_type("sampling", sampling := sampling or SampleSettings(), SampleSettings)
+    check_type("lora", lora := lora or LoraSettings(), LoraSettings)
+    check_seed(seed)
     settings.check(training, sampling)
     if bool(credit.needs) != (reward_model is not None):
         raise UserError(f"This credit rule needs {'a' if credit.needs else 'no'} reward model.")
@@ -69,7 +71,7 @@ def train_policy(
     scorer = None if reward_model is None else load_scorer(reward_model)
     # The loop empties the dict of weights that it is given, and leaves the arrays as they are.
     start = dataclasses.replace(model, params=dict(model.params))
-    arguments = settings, training, sampling, lora or LoraSettings(), seed
+    arguments = settings, training, sampling, lora, seed
     return fit(start, starts, credit, scorer, *arguments).model
 
 

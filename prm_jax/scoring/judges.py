@@ -49,7 +49,7 @@ class Judge:
         texts = []  # A critic reads a whole solution, and a yes_no judge each of its prefixes.
         for one in solutions:
             ends = [len(one.steps)] if is_critic else range(len(one.steps) + 1)
-            texts.append([(one.problem, tuple(one.steps[:end])) for end in ends if end])
+            texts.append([(one.problem, one.steps[:end]) for end in ends if end])
         distinct = {text: Solution(*text) for some in texts for text in some}
         found = (self._critiques if is_critic else self._yes_or_no)(list(distinct.values()))
         findings = dict(zip(distinct, found, strict=True))

@@ -24,7 +24,7 @@ from prm_jax.grading.grader import grade_where, needs_verdict
 from prm_jax.grading.rules import is_named
 from prm_jax.model import heads, seen, states, stored_readout
 from prm_jax.model.backbone import SIZES, Backbone
-from prm_jax.model.checks import check_type
+from prm_jax.model.checks import check_seed, check_type
 from prm_jax.model.heads import NEW_HEAD, is_reward_head
 from prm_jax.model.lora import LoraSettings, is_adapter
 from prm_jax.model.model import Model
@@ -99,9 +99,7 @@ def train(
     check_type("settings", settings, TrainSettings)
     check_type("lora", lora, LoraSettings)
     check_type("workdir", workdir, str | os.PathLike | None, "a folder")
-    check_type("seed", seed, int)
-    if seed < 0:
-        raise UserError(f"seed must be 0 or more, not {seed}.")
+    check_seed(seed)
     root = None if workdir is None else Path(os.path.expanduser(workdir))
     store, kept = root and root / PACKED, root and root / states.STATES
     if store:

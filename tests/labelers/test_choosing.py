@@ -1,7 +1,7 @@
 import pytest
 
 from prm_jax.errors import UserError
-from prm_jax.labelers.choosing import choose
+from prm_jax.labelers.choosing import choose, choose_for_rating
 from prm_jax.records import Solution
 
 
@@ -49,3 +49,9 @@ def test_uniform_choices_are_nested_and_follow_the_seed():
 def test_choosing_by_score_needs_scores():
     with pytest.raises(UserError, match="needs `score`"):
         choose([Solution("P", ("a",))], 1)
+
+
+def test_a_rater_sees_no_reward_and_steps_may_be_a_list():
+    sample = Solution("P", ["a", "b"], score=0.9, extra={"policy_reward": 0.9, "level": 3})
+    (chosen,), _ = choose_for_rating([sample], [], list, 1, "uniform", seed=0)
+    assert (chosen.steps, chosen.score, chosen.extra) == (("a", "b"), None, {"level": 3})

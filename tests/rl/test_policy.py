@@ -117,6 +117,10 @@ def test_a_policy_learns_what_is_rewarded_and_leaves_its_start_alone():
         prm_jax.train_policy(model, problems, "sum", unread, settings, steps, SAMPLING)
     with pytest.raises(UserError, match="needs a reward model"):
         prm_jax.train_policy(model, problems, "sum")
+    with pytest.raises(UserError, match="seed must be 0 or more"):
+        prm_jax.train_policy(model, problems, seed=-1)
+    with pytest.raises(UserError, match="`lora` takes a LoraSettings"):
+        prm_jax.train_policy(model, problems, lora=8)
 
 
 def test_a_policy_that_was_asked_in_chat_is_asked_so_again(tmp_path):
