@@ -33,6 +33,9 @@ def test_each_side_counts_each_rating_and_solution_once(tmp_path):
     )
     assert useful["train"] == useful["train_tuned"] == useful["ablation"] == {up_to_error}
     assert details["serve_to_score"]["ours"]["largest_difference"] < 1e-5
+    served = details["serve"]["ours"]
+    assert 0 < served["latency_seconds"]["median"] <= served["latency_seconds"]["99th percentile"]
+    assert served["flood"]["scored"] + served["flood"]["refused"] == 320
     assert useful["serve"] == useful["serve_to_score"] == {len(SOLUTIONS)}
     assert useful["score"] == {len(SOLUTIONS)} and useful["sample"] <= set(range(4, 17))
 

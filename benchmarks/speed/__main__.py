@@ -166,6 +166,7 @@ def _line(name: str, rates: dict[str, float], sides: dict[str, Any]) -> str:
         line += "; of {callers} callers at once, {scored} scored and {refused} refused".format(
             **flood
         )
+        line += f", in {flood['most_bytes'] / 1e9:.2f} GB from {flood['bytes_before'] / 1e9:.2f}"
     if "largest_difference" in ours:
         line += f"; scores differ by {ours['largest_difference']:.0e} at most"
     if "compile_seconds" in ours:

@@ -85,13 +85,14 @@ def score(setup: Setup) -> Figures:
     batches, preparing = timed(scorer.plan, model, solutions, scorer.ScoreSettings())
 
     def run(indices: Sequence[int]) -> Iterator[float]:
-        for _ in scorer.compute(model, [batches[index] for index in indices]):
-            yield time.perf_counter()
+        size = len(indices) if setup.overlaps else together
+        for at in range(0, len(indices), size):
+            for _ in scorer.compute(model, [batches[index] for index in indices[at : at + size]]):
+                yield time.perf_counter()
 
-    # A CPU computes two batches at once, which one that is timed alone would not show.
-    setup = dataclasses.replace(setup, batches=setup.batches or 6)
+    together = 1 if setup.accelerator else 2  # As `passes.batches_at_once` has it.
     planned = [_planned(batch.packing, batch.rows, len(batch.rows)) for batch in batches]
-    figures = time_pass(setup, len(solutions), preparing, planned, run)
+    figures = time_pass(setup, len(solutions), preparing, planned, run, together)
     return figures | {"flop_a_second": 2 * matrix_weights(model) * figures["tokens_a_second"]}
 
 

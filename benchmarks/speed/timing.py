@@ -75,11 +75,12 @@ def time_pass(
     preparing: float,
     batches: Sequence[Planned],
     run: Callable[[Sequence[int]], Iterable[float]],
+    together: int = 1,
 ) -> Figures:
     """Useful work a second in one pass over all `batches`, with the seconds spent `preparing` it.
 
     `run` computes the batches at the given indices in turn, and gives the `time.perf_counter` at
-    the end of each.
+    the end of each. `together` is how many it computes at once.
     """
     slots, everything = sum(batch.slots for batch in batches), range(len(batches))
     by_depth = sorted(everything, key=lambda index: batches[index].depth)
@@ -89,9 +90,10 @@ def time_pass(
         warm_up = sorted(by_depth[at] for at in middles)
         runs = [warm_up] * setup.runs
     else:
-        first = max(0, (len(batches) - setup.runs) // 2)
-        runs = [[index] for index in by_depth[first : first + setup.runs]]
-        warm_up = [min(everything, key=batches.__getitem__)]
+        middle = by_depth[max(0, (len(batches) - setup.runs * together) // 2) :]
+        runs = [middle[at : at + together] for at in range(0, len(middle), together)][: setup.runs]
+        smallest = [min(everything, key=batches.__getitem__)]
+        warm_up = smallest if together == 1 else [*itertools.chain(*runs)]  # For all their shapes.
     started = time.perf_counter()
     indices = [*warm_up, *itertools.chain(*runs)]
     ends = [started, *run(indices)]

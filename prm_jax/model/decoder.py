@@ -55,19 +55,23 @@ def _rotation(architecture: Architecture, positions: BxL) -> tuple[Array, Array]
         kept = np.interp(turns, [scaling.low_freq_factor, scaling.high_freq_factor], [0, 1])
         frequencies = frequencies * (kept + (1 - kept) / scaling.factor)
     angles = positions[..., None, None].astype(jnp.float32) * frequencies.astype(np.float32)
+    return _turn(angles) if positions.shape[1] <= attention.LONGEST_DENSE else _turn_once(angles)
 
-    def turn() -> tuple[Array, Array]:
-        rotation = jnp.exp(1j * angles)
-        return rotation.real, rotation.imag
 
-    def turn_once() -> tuple[Array, Array]:
-        # XLA takes a cosine to be cheap, and would compute it again for every layer and every head.
-        # It moves nothing out of a branch, and the barrier hides that this one is always taken.
-        return jax.lax.cond(jax.lax.optimization_barrier(True), turn, lambda: (angles, angles))
+def _turn(angles: Array) -> tuple[Array, Array]:
+    turn = jnp.exp(1j * angles)
+    return turn.real, turn.imag
 
-    if positions.shape[1] <= attention.LONGEST_DENSE:
-        return turn()
-    return jax.lax.platform_dependent(cpu=turn_once, default=turn)
+
+@jax.jit
+def _turn_once(angles: Array) -> tuple[Array, Array]:
+    """XLA takes a cosine to be cheap, and on a CPU computes it again for every layer and head."""
+
+    def in_a_branch(angles: Array) -> tuple[Array, Array]:
+        # XLA moves nothing out of a branch, and the barrier hides that this one is always taken.
+        return jax.lax.cond(jax.lax.optimization_barrier(True), _turn, lambda x: (x, x), angles)
+
+    return jax.lax.platform_dependent(angles, cpu=in_a_branch, default=_turn)
 
 
 def _rotate(x: BxLxHxK, by: tuple[Array, Array]) -> BxLxHxK:

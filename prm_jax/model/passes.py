@@ -17,6 +17,7 @@ from prm_jax.model.model import Model
 from prm_jax.model.runtime import ROW_AXES
 
 _TOKENS_A_READ = 16  # Fewer reads would save little, and would be another shape to compile.
+_LONGEST_PAIRED = 4096
 _CUTS_A_ROW, _LEAST_CUT = 8, 512  # On a CPU, rows end at a multiple of an eighth, or of 512.
 
 # Takes rows of tokens, the indices that are read, and any lengths of the steps that end there.
@@ -94,13 +95,23 @@ def compute(
     def start(batch: Batch) -> _Started:
         return _start(model, batch, forward, whole_steps)
 
-    if runtime.is_on_cpu and runtime.mesh.size == 1:
-        started = _side_by_side(start, batches)
-    else:  # Several devices must all get their programs in one order.
-        started = _one_ahead(map(start, batches))
-    for running, wanted in started:
-        outputs = runtime.fetch(running)
-        yield {index: outputs[row, reads] for index, (row, reads) in wanted.items()}
+    def at_once(batch: Batch) -> int:
+        return batches_at_once(runtime.is_on_cpu, runtime.mesh.size, batch.packing.length)
+
+    for count, group in itertools.groupby(batches, at_once):
+        some = list(group)
+        started = _side_by_side(start, some) if count > 1 else _one_ahead(map(start, some))
+        for running, wanted in started:
+            outputs = runtime.fetch(running)
+            yield {index: outputs[row, reads] for index, (row, reads) in wanted.items()}
+
+
+def batches_at_once(is_on_cpu: bool, devices: int, row_length: int) -> int:
+    """Returns 2 on a CPU, where XLA gives much of one batch to a single core, and otherwise 1.
+
+    Several devices must all get their programs in one order. Long rows would double the memory.
+    """
+    return 2 if is_on_cpu and devices == 1 and row_length <= _LONGEST_PAIRED else 1
 
 
 def _one_ahead(items: Iterable[_Item]) -> Iterator[_Item]:
@@ -112,15 +123,21 @@ def _one_ahead(items: Iterable[_Item]) -> Iterator[_Item]:
 def _side_by_side(
     start: Callable[[Batch], _Started], batches: Iterable[Batch]
 ) -> Iterator[_Started]:
-    """Computes two batches at once, since XLA gives much of one batch to a single core."""
+    """Computes the batches in two threads, since XLA runs the programs of one thread in turn."""
 
     def finish(batch: Batch) -> _Started:
         outputs, wanted = start(batch)
         return jax.block_until_ready(outputs), wanted
 
-    with ThreadPoolExecutor(2) as threads:  # XLA runs the programs of one thread in turn.
-        running = (threads.submit(finish, batch) for batch in batches)
-        yield from (one.result() for one in _one_ahead(running))
+    threads = ThreadPoolExecutor(2)
+    try:
+        if threads.submit(lambda: jax.config.values).result() != jax.config.values:
+            yield from map(start, batches)  # A context such as `jax.debug_nans` holds only here.
+        else:
+            running = (threads.submit(finish, batch) for batch in batches)
+            yield from (one.result() for one in _one_ahead(running))
+    finally:
+        threads.shutdown(wait=False)  # After a signal, the caller saves its work at once.
 
 
 def _start(model: Model, batch: Batch, forward: Forward, whole_steps: bool) -> _Started:

@@ -45,7 +45,7 @@ class ScoreSettings:
       max_length: The most tokens of a solution that are read. A longer one is marked `truncated`
         and scores 0. With 0, the limit is the model's context.
       row_length: Tokens in a packed row. It is doubled for a problem with a longer solution.
-      batch_tokens: Tokens that a device computes at once. 0 picks a size for this machine.
+      batch_tokens: Tokens in a device's batch. 0 picks a size for this machine.
       packing: `tree` computes each shared prefix once, and `flat` computes each solution whole.
     """
 

@@ -1,5 +1,7 @@
 import json
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 import prm_jax
@@ -46,3 +48,11 @@ def test_most_real_solutions_can_have_their_answer_changed(public_data):
     changed = [pair for pair in changed if pair[0].steps != pair[1].steps]
     answers = [[prm_jax.grading.answer_of(one) for one in pair] for pair in changed]
     assert len(changed) > 40 and sum(old != new for old, new in answers) > 0.95 * len(changed)
+
+
+def test_a_scorers_float32_becomes_json():
+    def score(solutions):
+        return [x.scored(np.float32([0.5] * len(x.steps)), np.float32(0.5)) for x in solutions]
+
+    found = prm_jax.probe(SimpleNamespace(score=score), [Solution(x, STEPS) for x in "PQ"])
+    assert json.loads(json.dumps(found))["changes"]["repeat"]["sum"]["change"]["value"] == 1

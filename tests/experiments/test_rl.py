@@ -52,8 +52,14 @@ def test_smoke_reports_the_reward_beside_the_truth(tmp_path, blank_figures):
             if (row["arm"], row["seed"], row["metric"]) == ("process_minimum", 0, metric)
         }
         assert found[2] == pytest.approx(sum(values) / len(values))
-    divergences = {row["x"] for row in results.table("hacking_by_divergence")}
-    assert 0 in divergences and len(divergences) > 1
+
+    def of_arm(table, metric):
+        wanted = "process_minimum", 0, metric
+        rows = results.table(table)
+        return {x["x"]: x["value"] for x in rows if (x["arm"], x["seed"], x["metric"]) == wanted}
+
+    rewards, (divergence,) = of_arm("hacking", "reward"), of_arm("rl_end", "divergence").values()
+    assert of_arm("hacking_by_divergence", "reward") == {0: rewards[0], divergence: rewards[2]}
     errors = [row for row in results.table("rl_label_noise") if row["metric"] == "step_error_rate"]
     assert errors and all(0 < row["value"] < 1 for row in errors)
     page = (tmp_path / "report.html").read_text().partition("Solutions of process_minimum")[2]

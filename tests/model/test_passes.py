@@ -1,5 +1,6 @@
 import re
 import threading
+from contextlib import nullcontext
 
 import jax
 import numpy as np
@@ -34,30 +35,39 @@ def test_a_half_empty_row_is_cut_and_still_read_at_its_steps():
     ]
 
 
-def test_two_batches_are_computed_at_once_and_no_more_after_a_stop():
-    model, together, calls = tiny_model(), threading.Barrier(2, timeout=30), []
+def test_two_batches_are_computed_at_once_and_a_stop_waits_for_neither():
+    model, both, stopped, ended = tiny_model(), threading.Barrier(2), threading.Event(), []
 
-    def forward(*arrays):
-        calls.append(together.wait())
-        return ids_read(*arrays)
+    def forward(tokens, *arrays):
+        both.wait(30)
+        if tokens.ids[0, 0] != batches[0].rows[0][0].solution:
+            ended.append(stopped.wait(30))
+        return ids_read(tokens, *arrays)
 
     batches = passes.plan(model, solutions(*[60] * 8), 64, 64, 64)
     outputs = passes.compute(model, batches, forward, whole_steps=False)
     next(outputs)
     outputs.close()
-    assert (len(batches), len(calls)) == (8, 2)
+    assert not ended
+    stopped.set()
 
 
-def test_several_devices_get_their_programs_from_one_thread():
-    model, threads = tiny_model(data=2), []
+@pytest.mark.parametrize(
+    "devices, length, context",
+    [(2, 64, nullcontext), (1, 8192, nullcontext), (1, 64, lambda: jax.debug_nans(True))],
+    ids=["several devices", "long rows", "a context of JAX"],
+)
+def test_these_are_computed_in_the_callers_thread(devices, length, context):
+    model, threads = tiny_model(data=devices), []
 
     def forward(*arrays):
         threads.append(threading.current_thread())
         return ids_read(*arrays)
 
-    batches = passes.plan(model, solutions(*[60] * 8), 64, 64, 64)
-    list(passes.compute(model, batches, forward, whole_steps=False))
-    assert threads == [threading.current_thread()] * 4
+    batches = passes.plan(model, solutions(*[length] * 4), length, length, length)
+    with context():
+        list(passes.compute(model, batches, forward, whole_steps=False))
+    assert threads == [threading.current_thread()] * (4 // devices)
 
 
 def test_a_long_rows_cosines_are_computed_once():

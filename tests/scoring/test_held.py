@@ -5,6 +5,7 @@ import pytest
 
 import prm_jax
 from prm_jax import SampleSettings, ScoreSettings, SearchSettings, ServerSettings, Solution
+from prm_jax.model import passes
 from prm_jax.model.readout import VERDICT_CLASSES
 from prm_jax.scoring import held
 from prm_jax.scoring.scorer import HeadScorer
@@ -77,3 +78,11 @@ def test_a_round_that_a_judge_does_not_answer_costs_only_its_beams():
         judge = prm_jax.load_judge(ServerSettings(server.url, retries=0))
         found = prm_jax.search(server.url, judge, ["P"], SearchSettings(n=2, width=1, max_steps=1))
     assert [one.extra["unreadable"] for one in found] == [True, True]
+
+
+def test_a_search_computes_only_new_steps(monkeypatch):
+    monkeypatch.setattr(passes, "compute", None)  # It would read the beams whole.
+    with mock_server(answer=lambda body: completion(f"Step {body['seed'] % 9}.")) as server:
+        settings = SearchSettings(n=2, width=1, max_steps=2)
+        found = prm_jax.search(server.url, tiny_model(Readout()), ["P"], settings)
+    assert [len(one.step_scores) for one in found] == [2, 2]

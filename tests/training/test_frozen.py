@@ -173,7 +173,7 @@ def test_a_stopped_pass_keeps_its_states(tmp_path, batches, monkeypatch):
     done = sum(map(len, batches[0].packing.rows[:4]))
     batches.clear()
     found = np.concatenate([x.step_scores for x in prm_jax.score(model, SOLUTIONS, settings)])
-    assert len(batches[0].packing.rendered) == len(SOLUTIONS) - done > 0
+    assert len(batches[-1].packing.rendered) == len(SOLUTIONS) - done > 0
     np.testing.assert_allclose(found, scores(without_states(model)), atol=1e-5)
 
 

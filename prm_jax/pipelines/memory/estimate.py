@@ -12,7 +12,7 @@ from prm_jax.jobs.graph import Job
 from prm_jax.model.architecture import Architecture
 from prm_jax.model.backbone import Backbone
 from prm_jax.model.folder import read_description
-from prm_jax.model.passes import usual_batch_tokens
+from prm_jax.model.passes import batches_at_once, usual_batch_tokens
 from prm_jax.model.runtime import RuntimeSettings
 from prm_jax.pipelines.memory import devices, footprint
 from prm_jax.pipelines.memory.devices import Device
@@ -155,6 +155,7 @@ class Estimator:
         length = _row_length(model, settings.row_length, longest, settings.max_length)
         usual = usual_batch_tokens() if model.platform == "cpu" else footprint.BATCH_TOKENS
         rows = max(1, (settings.batch_tokens or usual) // length)
+        rows *= batches_at_once(model.platform == "cpu", math.prod(model.mesh), length)
         memory = footprint.scoring(model, rows, length)
         disk = 0.0
         if model.head_only and isinstance(data := job.arguments.get("data"), Job):
