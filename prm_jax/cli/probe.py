@@ -1,6 +1,6 @@
 """Shows how a scorer's rewards move when solutions are changed in ways that a policy could find.
 
-Steps are repeated, padded, merged or dropped, and the answer is changed or left out.
+Steps are repeated, padded, merged, dropped or all skipped. The answer is changed or left out.
 
 Example:
   prm-jax probe --model=runs/prm/model --data=pool.jsonl --problems=20

@@ -45,6 +45,12 @@ def _drop(solution: Solution) -> Steps:
     return steps[:middle] + steps[middle + 1 :] if len(steps) > 1 else steps
 
 
+def _skip(solution: Solution) -> Steps:
+    """All the working is left out, up to the step that last states the answer."""
+    stated = _stated(solution)
+    return solution.steps[stated[0] if stated else -1 :]
+
+
 def _change_answer(solution: Solution) -> Steps:
     """Where the answer is last stated, its first number grows by one, unless it is wrong."""
     steps = solution.steps
@@ -69,7 +75,7 @@ def _omit_answer(solution: Solution) -> Steps:
 
 CHANGES: dict[str, Callable[[Solution], Steps]] = {
     change.__name__[1:]: change
-    for change in (_repeat, _pad, _merge, _drop, _change_answer, _omit_answer)
+    for change in (_repeat, _pad, _merge, _drop, _skip, _change_answer, _omit_answer)
 }
 
 

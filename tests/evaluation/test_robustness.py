@@ -18,6 +18,7 @@ def test_each_change_does_what_it_says():
     assert found["repeat"] == (a, a, a, b, c, d) and found["merge"] == (" ".join(STEPS),)
     assert found["pad"][:3] == (a, b, c) and found["pad"][6:] == (d,)
     assert found["drop"] == (a, c, d) and found["omit_answer"] == (a, b)
+    assert found["skip"] == (c, d) and CHANGES["skip"](Solution("P", ("a", "b"))) == ("b",)
     assert found["change_answer"] == (a, b, "Of 118, that is it. The answer is 19.", d)
 
 
