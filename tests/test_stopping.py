@@ -1,4 +1,5 @@
 import signal
+import time
 
 import pytest
 
@@ -35,3 +36,13 @@ def test_a_second_ctrl_c_does_not_wait_for_the_save():
             signal.raise_signal(signal.SIGINT)
             done.append(count)
     assert done == [1]
+
+
+def test_a_signal_inside_a_finaliser_is_not_lost():
+    class Garbage:
+        def __del__(self):  # Python ignores what is raised here, as in JAX's callback of `gc`.
+            signal.raise_signal(signal.SIGTERM)
+
+    with pytest.raises(stopping.Stopped), stopping.on_signals(signal.SIGTERM):
+        Garbage()
+        time.sleep(5)

@@ -1,7 +1,9 @@
 """Signals that ask the process to stop. Work that has something to save can put that off."""
 
 import contextlib
+import os
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 from typing import Any
@@ -32,9 +34,22 @@ def on_signals(*numbers: int) -> Iterator[None]:
     before = {
         n: signal.signal(n, _handle) for n in numbers if signal.getsignal(n) != signal.SIG_IGN
     }
+    report = sys.unraisablehook
+
+    def send_again(ignored: Any) -> None:
+        """Python drops what is raised in a finaliser, or in JAX's callback of `gc`."""
+        if not isinstance(stop := ignored.exc_value, Stopped):
+            return report(ignored)
+        # Later, since it would be dropped in this hook too.
+        return threading.Timer(0.1, os.kill, (os.getpid(), stop.number)).start()
+
+    if before:
+        sys.unraisablehook = send_again
     try:
         yield
     finally:
+        if before:
+            sys.unraisablehook = report
         for number, handler in before.items():
             signal.signal(number, handler)
 
