@@ -15,6 +15,7 @@ from prm_jax.data.packing import Packing, Row
 from prm_jax.generation import sampler
 from prm_jax.model.folder import load_model
 from prm_jax.model.model import Model
+from prm_jax.model.passes import batches_at_once
 from prm_jax.model.runtime import Runtime, RuntimeSettings
 from prm_jax.records import Solution
 from prm_jax.scoring import scorer
@@ -82,7 +83,9 @@ def ablation(setup: Setup) -> Figures:
 def score(setup: Setup) -> Figures:
     model = _open(setup, compact=True).with_reward_head(_SUPERVISION.readout)
     solutions = _solutions(setup)
-    batches, preparing = timed(scorer.plan, model, solutions, scorer.ScoreSettings())
+    settings, runtime = scorer.ScoreSettings(), model.decoder.runtime
+    batches, preparing = timed(scorer.plan, model, solutions, settings)
+    together = batches_at_once(runtime.is_on_cpu, runtime.mesh.size, settings.row_length)
 
     def run(indices: Sequence[int]) -> Iterator[float]:
         size = len(indices) if setup.overlaps else together
@@ -90,7 +93,6 @@ def score(setup: Setup) -> Figures:
             for _ in scorer.compute(model, [batches[index] for index in indices[at : at + size]]):
                 yield time.perf_counter()
 
-    together = 1 if setup.accelerator else 2  # As `passes.batches_at_once` has it.
     planned = [_planned(batch.packing, batch.rows, len(batch.rows)) for batch in batches]
     figures = time_pass(setup, len(solutions), preparing, planned, run, together)
     return figures | {"flop_a_second": 2 * matrix_weights(model) * figures["tokens_a_second"]}

@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 from prm_jax.evaluation.intervals import Estimate
 from prm_jax.evaluation.prmbench import named_scores
 from prm_jax.evaluation.summary import (
@@ -66,7 +68,7 @@ def plain(value: Any) -> Any:
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list):
         return [plain(item) for item in value]
-    if isinstance(value, float):  # NumPy's floats too.
+    if isinstance(value, float | np.floating):
         return float(value) if math.isfinite(value) else None
     return value
 

@@ -147,8 +147,8 @@ def _figures(means: np.ndarray) -> dict[str, Any]:
         """Equal changes get no interval, which would have to assume the reward's scale."""
         size = np.abs(values).max()
         if np.ptp(values) <= _LEAST_RISE * size:
-            return Estimate(float(values.mean()), np.nan, np.nan)
-        return Estimate(*float(size) * np.array(mean_estimate(values / size)))
+            return Estimate(values.mean(), np.nan, np.nan)
+        return Estimate(*size * np.array(mean_estimate(values / size)))
 
     return {
         reward: {

@@ -75,7 +75,7 @@ def up_to_error(steps: int, first_error: int | None) -> tuple[float | None, ...]
 
 
 def _start(solution: Solution, kept: int) -> _Start:
-    return solution.problem, tuple(solution.steps[:kept]), solution.gold_answer
+    return solution.problem, solution.steps[:kept], solution.gold_answer
 
 
 def _is_finished(solution: Solution, kept: int) -> bool:

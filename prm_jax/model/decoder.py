@@ -55,6 +55,7 @@ def _rotation(architecture: Architecture, positions: BxL) -> tuple[Array, Array]
         kept = np.interp(turns, [scaling.low_freq_factor, scaling.high_freq_factor], [0, 1])
         frequencies = frequencies * (kept + (1 - kept) / scaling.factor)
     angles = positions[..., None, None].astype(jnp.float32) * frequencies.astype(np.float32)
+    # In short rows the branch changes the rounding, which would redraw all of the demo's samples.
     return _turn(angles) if positions.shape[1] <= attention.LONGEST_DENSE else _turn_once(angles)
 
 
